@@ -1,0 +1,1 @@
+"""Benchmarks beside stock LeRobot. Run them with `make bench`."""

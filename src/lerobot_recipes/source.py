@@ -1,0 +1,34 @@
+"""Find the dataset that a command names."""
+
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
+
+from lerobot.datasets import LeRobotDatasetMetadata
+from lerobot.utils.constants import HF_LEROBOT_HOME, HF_LEROBOT_HUB_CACHE
+
+
+def locate(dataset: str | Path, *, videos: bool = False) -> Path:
+    """The root folder of `dataset`, a folder or a Hub id. From the Hub, videos are fetched only if asked for."""
+    for root in (Path(dataset).expanduser(), HF_LEROBOT_HOME / dataset):
+        if (root / "meta/info.json").is_file():
+            return root
+    missing = f"{dataset} is not a LeRobot dataset. Give the folder that holds meta/info.json, or a Hub id."
+    if isinstance(dataset, Path) or Path(dataset).exists() or dataset.count("/") != 1 or dataset[0] in "./~":
+        raise FileNotFoundError(missing)
+    try:
+        revision = LeRobotDatasetMetadata(dataset).revision
+    except (OSError, HFValidationError) as error:
+        raise FileNotFoundError(f"{missing} The Hub said: {error}") from error
+    skip = None if videos else ["videos/"]
+    return Path(
+        snapshot_download(
+            dataset, repo_type="dataset", revision=revision, cache_dir=HF_LEROBOT_HUB_CACHE, ignore_patterns=skip
+        )
+    )
+
+
+def data_files(root: Path) -> list[Path]:
+    """The frame files, in the order in which LeRobot reads them."""
+    return sorted((root / "data").glob("*/*.parquet"))
