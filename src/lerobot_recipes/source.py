@@ -8,11 +8,17 @@ from huggingface_hub.errors import HFValidationError
 from lerobot.datasets import LeRobotDatasetMetadata
 from lerobot.utils.constants import HF_LEROBOT_HOME, HF_LEROBOT_HUB_CACHE
 
+from .transaction import recover as recover
+
 
 def locate(dataset: str | Path, *, videos: bool = False) -> Path:
-    """The root folder of `dataset`, a folder or a Hub id. From the Hub, videos are fetched only if asked for."""
+    """The root folder of `dataset`, a folder or a Hub id. From the Hub, videos are fetched only if asked for.
+
+    An interrupted update of its labels is finished or discarded first.
+    """
     for root in (Path(dataset).expanduser(), HF_LEROBOT_HOME / dataset):
         if (root / "meta/info.json").is_file():
+            recover(root)
             return root
     missing = f"{dataset} is not a LeRobot dataset. Give the folder that holds meta/info.json, or a Hub id."
     if isinstance(dataset, Path) or Path(dataset).exists() or dataset.count("/") != 1 or dataset[0] in "./~":
