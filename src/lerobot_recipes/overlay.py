@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 DISABLE = "LEROBOT_RECIPES_DISABLE"
 SUPPORTED = ">=0.7.1,<0.8"
+PROCESSORS = "lerobot.processor"
 TRAIN_SCRIPT = "lerobot.scripts.lerobot_train"
 
 
@@ -67,14 +68,14 @@ class _Finder:
         ours = os.path.join(self._tree, *name.split(".")) + ".py"
         if os.path.isfile(ours) and self.supported():
             return spec_from_file_location(name, ours)
-        if name == TRAIN_SCRIPT and self.supported() and (spec := PathFinder.find_spec(name, path)):
-            spec.loader = _TrainLoader(spec.loader)  # type: ignore[assignment]
+        if name in (PROCESSORS, TRAIN_SCRIPT) and self.supported() and (spec := PathFinder.find_spec(name, path)):
+            spec.loader = _Extender(spec.loader)  # type: ignore[assignment]
             return spec
         return None
 
 
-class _TrainLoader:
-    """Load stock's training script, then give it `--recipe`."""
+class _Extender:
+    """Load one of stock's modules, then add to it."""
 
     def __init__(self, stock: "Any") -> None:
         self._stock = stock
@@ -84,13 +85,16 @@ class _TrainLoader:
 
     def exec_module(self, module: "ModuleType") -> None:
         self._stock.exec_module(module)
-        from .training import attach
+        if module.__name__ == PROCESSORS:
+            __import__(f"{PROCESSORS}.render_messages")  # Registers our step, so that saved pipelines load.
+        else:
+            from .training import attach
 
-        attach(module)
+            attach(module)
 
     def get_code(self, name: str) -> "CodeType":
         """`python -m` runs this code and never calls `exec_module`, so send it through an import."""
-        return compile(f"from {name} import main\nif __name__ == '__main__':\n    main()", f"<{name}>", "exec")
+        return compile(f"if __name__ == '__main__':\n    from {name} import main\n    main()", f"<{name}>", "exec")
 
 
 FINDER = _Finder()
