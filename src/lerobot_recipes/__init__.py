@@ -3,11 +3,17 @@
 # Every Python start-up imports this file for the overlay, so the exports load on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .chat.collator import ChatCollator as ChatCollator
     from .dataset import RecipeDataset as RecipeDataset
     from .dataset import collate as collate
+    from .prompts import Prompts as Prompts
+    from .sampler import RecipeSampler as RecipeSampler
 
 _EXPORTS = {
+    "ChatCollator": ".chat.collator",
+    "Prompts": ".prompts",
     "RecipeDataset": ".dataset",
+    "RecipeSampler": ".sampler",
     "collate": ".dataset",
 }
 __all__ = list(_EXPORTS)
@@ -18,4 +24,5 @@ def __getattr__(name: str) -> object:
 
     if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module(".overlay", __name__).require()
     return getattr(import_module(_EXPORTS[name], __name__), name)

@@ -1,0 +1,199 @@
+"""Read the language columns from parquet, without expanding the list that each frame repeats."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from lerobot.datasets.language import LanguageRow
+from lerobot.datasets.language_timeline import Rows
+from lerobot.utils.constants import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
+
+from .source import data_files
+
+FRAME_COLUMNS = ("index", "episode_index", "frame_index", "task_index", "timestamp")
+CHUNK_FRAMES = 200_000
+BATCH_ROWS = 250_000
+SKIM_ROWS = 8192
+"""A row group with fewer repeated rows than this is as quick to compare in full."""
+
+
+@dataclass
+class Chunk:
+    """The language of some frames, in file order. Each array has one value for each frame."""
+
+    index: np.ndarray
+    episode: np.ndarray
+    frame: np.ndarray
+    task: np.ndarray
+    timestamp: np.ndarray
+    run: np.ndarray
+    """The frame's position in `persistent`."""
+    persistent: list[Rows]
+    """One list for each run of frames that share it: normally, for each episode."""
+    events: list[LanguageRow]
+    """Each has its frame's `position` as an extra key."""
+    event_frames: np.ndarray
+    """The position of each event's frame."""
+    skimmed: bool = False
+    """Whether parquet's metadata, and not a full comparison, vouches for some of the runs."""
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+
+def read_language(root: Path, episodes: Collection[int] | None = None, *, exact: bool = False) -> Iterator[Chunk]:
+    """The language of a dataset's frames, in LeRobot's order. `exact` compares every frame's persistent list."""
+    wanted = None if episodes is None else np.array(list(episodes), np.int64)
+    for path in data_files(root):
+        try:
+            with pq.ParquetFile(path) as file:
+                yield from _read_file(file, path, wanted, exact)
+        except pa.ArrowException as error:
+            raise ValueError(f"Cannot read {path}: {error} Restore the file, or download it again.") from error
+
+
+def from_table(table: pa.Table) -> Chunk:
+    """The language of frames that are already in memory."""
+    runs = {}
+    if LANGUAGE_PERSISTENT in table.column_names:
+        runs = _compare(table[LANGUAGE_PERSISTENT].chunks, np.arange(len(table)), table["episode_index"].to_numpy())
+    return _chunk(table, np.arange(len(table)), runs, None)
+
+
+def _read_file(file: pq.ParquetFile, path: Path, wanted: np.ndarray | None, exact: bool) -> Iterator[Chunk]:
+    meta, names = file.metadata, file.schema_arrow.names
+    frames = file.read([*FRAME_COLUMNS])
+    episode = frames["episode_index"].to_numpy()
+    selected = np.ones(len(episode), bool) if wanted is None else np.isin(episode, wanted)
+    bounds = np.cumsum([0, *(meta.row_group(group).num_rows for group in range(meta.num_row_groups))])
+    spans = {group: np.arange(a, b) for group, (a, b) in enumerate(pairwise(bounds)) if selected[a:b].any()}
+    paths = (meta.schema.column(leaf).path.split(".") for leaf in range(meta.num_columns))
+    leaves = {leaf: parts[-1] if "tool_calls" not in parts else "tool_calls"
+              for leaf, parts in enumerate(paths) if parts[0] == LANGUAGE_PERSISTENT}  # fmt: skip
+
+    chunks: dict[int, list[int]] = {}
+    for group in spans:
+        chunks.setdefault(bounds[group] // CHUNK_FRAMES, []).append(group)
+    for groups in chunks.values():
+        runs: dict[int, Rows] = {}
+        unread, per_frame = [], 1
+        for group in groups if leaves else ():
+            span, values = spans[group], meta.row_group(group).column(min(leaves)).num_values
+            if not exact and values >= SKIM_ROWS and np.ptp(episode[span]) == 0:
+                first = next(file.iter_batches(1, [group], [LANGUAGE_PERSISTENT], use_threads=False))[0]
+                rows = flatten(first)[0]
+                if _repeats(path, meta.row_group(group), leaves, rows):
+                    runs[span[0]] = rows
+                    continue
+            unread.append(group)
+            per_frame = max(per_frame, values // len(span))
+        skimmed = bool(runs)
+        if unread:
+            batches = file.iter_batches(max(1, BATCH_ROWS // per_frame), unread, [LANGUAGE_PERSISTENT])
+            runs |= _compare((batch[0] for batch in batches), np.concatenate([spans[g] for g in unread]), episode)
+
+        positions = np.concatenate([spans[group] for group in groups])
+        table = frames.take(positions)
+        if LANGUAGE_EVENTS in names:
+            table = table.append_column(LANGUAGE_EVENTS, file.read_row_groups(groups, [LANGUAGE_EVENTS])[0])
+        chunk = _chunk(table, positions, runs, None if wanted is None else selected[positions])
+        chunk.skimmed = skimmed
+        yield chunk
+
+
+def _chunk(table: pa.Table, positions: np.ndarray, runs: dict[int, Rows], keep: np.ndarray | None) -> Chunk:
+    if keep is not None:
+        table, positions = table.filter(keep), positions[keep]
+    index, episode, frame, task, timestamp = (table[name].to_numpy() for name in FRAME_COLUMNS)
+    runs = runs or {0: []}
+    starts = sorted(runs)
+    used, run = np.unique(np.searchsorted(starts, positions, side="right") - 1, return_inverse=True)
+    events, event_frames = flatten(table[LANGUAGE_EVENTS]) if LANGUAGE_EVENTS in table.column_names else _NO_ROWS
+    for event, position in zip(events, event_frames.tolist(), strict=True):
+        event["position"] = position
+    persistent = [runs[starts[n]] for n in used]
+    return Chunk(index, episode, frame, task, timestamp.astype(np.float32), run, persistent, events, event_frames)
+
+
+_NO_ROWS: tuple[list[LanguageRow], np.ndarray] = [], np.zeros(0, np.int64)
+
+
+def flatten(lists: pa.Array | pa.ChunkedArray) -> tuple[list[LanguageRow], np.ndarray]:
+    """The rows of a language column, and the position of the list that holds each."""
+    if pa.types.is_null(lists.type) or pa.types.is_null(lists.type.value_type):
+        return _NO_ROWS
+    rows = pc.list_flatten(lists)
+    parents = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+    if rows.null_count:
+        rows, parents = rows.drop_null(), parents[np.asarray(rows.is_valid())]
+    return rows.to_pylist(), parents
+
+
+def list_key(rows: Rows) -> frozenset[str]:
+    """Equal for lists that hold the same rows in any order."""
+    return frozenset(map(repr, rows))
+
+
+def _compare(batches: Iterable[pa.Array], positions: np.ndarray, episode: np.ndarray) -> dict[int, Rows]:
+    """Compare each frame's list with the one before. Gives the list of each run, by the position where it starts."""
+    runs: dict[int, Rows] = {}
+    done, last_position, last_rows = 0, -2, []
+    for lists in filter(len, batches):
+        here = positions[done : done + len(lists)]
+        done += len(lists)
+        cuts = np.flatnonzero((np.diff(episode[here]) != 0) | (np.diff(here) != 1)) + 1
+        firsts = []
+        for a, b in pairwise([0, *cuts.tolist(), len(lists)]):
+            firsts.append(a)
+            if not lists[a : b - 1].equals(lists[a + 1 : b]):
+                firsts += [n for n in range(a + 1, b) if not lists[n - 1 : n].equals(lists[n : n + 1])]
+        flat, parents = flatten(lists.take(firsts))
+        edges = np.searchsorted(parents, np.arange(len(firsts) + 1)).tolist()
+        for (first, after), (a, b) in zip(pairwise([*firsts, len(lists)]), pairwise(edges), strict=True):
+            position, rows = here[first], flat[a:b]
+            follows = position == last_position + 1 and episode[position] == episode[last_position]
+            if not (follows and list_key(rows) == list_key(last_rows)):
+                runs[position] = last_rows = rows
+            last_position = here[after - 1]
+    return runs
+
+
+def _repeats(path: Path, group: pq.RowGroupMetaData, leaves: dict[int, str], rows: Rows) -> bool:
+    """Whether each field has the values, nulls and distinct values that repeating `rows` on every frame gives."""
+    with path.open("rb", buffering=0) as file:
+        for leaf, field in leaves.items():
+            chunk = group.column(leaf)
+            values: list[Any] = [row.get(field) for row in rows] or [None]
+            statistics = chunk.statistics
+            if chunk.num_values != len(values) * group.num_rows or statistics is None:
+                return False
+            if statistics.null_count != values.count(None) * group.num_rows:
+                return False
+            if values.count(None) == len(values):
+                continue
+            width = {"FLOAT": 4, "DOUBLE": 8, "BYTE_ARRAY": 4}.get(chunk.physical_type)
+            if field == "tool_calls" or width is None or not chunk.has_dictionary_page:
+                return False
+            size = sum(width + (len(v.encode()) if isinstance(v, str) else 0) for v in set(values) - {None})
+            file.seek(chunk.dictionary_page_offset)
+            if _dictionary_size(file.read(8)) != size:
+                return False
+    return True
+
+
+def _dictionary_size(header: bytes) -> int | None:
+    """The uncompressed size in a dictionary page's header, which pyarrow does not expose.
+
+    The header is compact Thrift: field 1 is the page type, 2, and field 2 the size, a zigzag varint.
+    """
+    if header[:3] != b"\x15\x04\x15":
+        return None
+    length = next((n + 1 for n, byte in enumerate(header[3:]) if byte < 0x80), 0)
+    return sum((byte & 0x7F) << 7 * n for n, byte in enumerate(header[3 : 3 + length])) >> 1

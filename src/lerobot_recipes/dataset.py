@@ -1,0 +1,201 @@
+"""`RecipeDataset`, and the collate function for its samples."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch.utils.data import default_collate
+
+from lerobot.datasets.language_render import as_rows
+from lerobot.datasets.recipe import RecipeSource, load_recipe
+from lerobot.datasets.recipe_renderer import Frame, FromRows, Renderer, Sample, Supervision, chance
+from lerobot.utils.constants import HF_LEROBOT_HOME, LANGUAGE_COLUMNS, LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
+
+from .columns import Chunk, from_table, read_language
+from .coverage import Coverage
+from .index import LanguageIndex, task_names
+from .seam import EPISODE_LANGUAGE, FrameDataset, FrameReader, FrameStream
+from .source import recover
+
+RETRIES = 32
+_LISTS = {"messages", "messages_rendered", "message_streams", "target_message_indices", *LANGUAGE_COLUMNS}
+
+
+class Draw(int):
+    """An index into a `RecipeDataset` that carries its pass and, if the sampler chose one, its branch.
+
+    It travels with the index, so persistent workers and prefetching cannot get it wrong.
+    """
+
+    epoch: int
+    branch: int | None
+
+
+class RecipeDataset(FrameDataset):
+    """A `LeRobotDataset` whose samples are rendered with a recipe. Other arguments are `LeRobotDataset`'s.
+
+    Args:
+        recipe: A `TrainingRecipe`, a dict, a YAML path or the name of a shipped recipe.
+        supervision: `"text"` keeps only the frames that can give a text target, for a planner. `"action"` uses
+            only `low_level` turns and puts their text in `task`, for a policy that reads nothing else.
+        training: `False` is for evaluation: no dropout, and every pass renders like pass 0.
+    """
+
+    def __init__(
+        self,
+        repo_id: str,
+        recipe: RecipeSource,
+        *,
+        supervision: Supervision = "any",
+        training: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        renderer = Renderer(load_recipe(recipe), supervision)
+        recover(Path(kwargs.get("root") or HF_LEROBOT_HOME / repo_id))
+        super().__init__(repo_id, **kwargs)
+        self._prepare(renderer, training, language_of(self))
+
+    @classmethod
+    def over(cls, frames: FrameDataset, renderer: Renderer, training: bool, chunks: Iterable[Chunk] | None) -> Self:
+        """Render a dataset that is already open, from `language_of(frames)`."""
+        dataset = cls.__new__(cls)
+        vars(dataset).update(vars(frames))
+        dataset._prepare(renderer, training, chunks)
+        return dataset
+
+    def _prepare(self, renderer: Renderer, training: bool, chunks: Iterable[Chunk] | None) -> None:
+        self.renderer, self.training = renderer, training
+        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        self.language: LanguageIndex | None = None
+        self.positions: np.ndarray | None = None
+        """The frame that each index stands for, where `supervision` leaves some out."""
+        if chunks is not None:
+            self.language = LanguageIndex(renderer.queries, chunks, task_names(self.meta), self.meta.total_frames)
+            if len(self.language) != len(self.hf_dataset):
+                raise ValueError(f"The files in {self.root} changed while they were read. Open the dataset again.")
+        if renderer.supervision == "text":
+            self.positions = np.flatnonzero(self.coverage(training=False).where(*renderer.branches))
+            if not len(self.positions):
+                raise ValueError(f"No frame of {self.repo_id} gives a text target. `lerobot-recipe check` says why.")
+
+    def coverage(self, epoch: int = 0, *, training: bool = True) -> Coverage:
+        """Where the branches apply on one pass."""
+        if self.language is None:
+            raise ValueError(
+                f"Balanced sampling and supervision='text' need LeRobot's parquet format, "
+                f"and {self.repo_id} is stored as {self.meta.storage_format!r}. Sample by frame instead."
+            )
+        training = training and self.training
+        return Coverage(self.renderer, self.language, epoch if training else 0, training)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Set the pass for plain indices, in running workers too. `RecipeSampler` makes this unnecessary."""
+        self._epoch.fill_(epoch)
+
+    def __len__(self) -> int:
+        return self.num_frames if self.positions is None else len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self.__getitems__(range(*index.indices(len(self))))
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
+        size, epoch = len(self), int(self._epoch)
+        positions = [int(index) for index in indices]
+        if positions and not -size <= min(positions) <= max(positions) < size:
+            raise IndexError(f"Index {max(positions, key=abs)} is out of range for {size} samples.")
+        positions = [position % size for position in positions]
+        if self.positions is not None:
+            positions = self.positions[positions].tolist()
+
+        samples = []
+        for index, position, item in zip(indices, positions, super().__getitems__(positions), strict=True):
+            this_epoch, branch = (index.epoch, index.branch) if isinstance(index, Draw) else (epoch, None)
+            samples.append(self._render(item, position, this_epoch, branch) or self._retry(position, this_epoch))
+        return samples
+
+    def _render(self, item: Sample, position: int, epoch: int, branch: int | None = None) -> Sample | None:
+        epoch = epoch if self.training else 0
+        frame = (
+            self._raw_frame(item, epoch)
+            if self.language is None
+            else self.language.frame(position, epoch, self.training)
+        )
+        sample = self.renderer.sample(frame, None if branch is None else self.renderer.branches[branch])
+        if sample is None:
+            return None
+        item.update(sample)
+        return item
+
+    def _raw_frame(self, item: Sample, epoch: int) -> Frame:
+        persistent, events = as_rows(item.pop(LANGUAGE_PERSISTENT, None)), as_rows(item.pop(LANGUAGE_EVENTS, None))
+        found = FromRows(self.renderer.queries, persistent, events, float(item["timestamp"]))
+        index = int(item["index"]) + epoch * self.meta.total_frames
+        place = int(item["episode_index"]), int(item["frame_index"])
+        return Frame(found, item.get("task"), index, self.training, bool(persistent or events), *place)
+
+    @cached_property
+    def _spares(self) -> Sequence[int] | np.ndarray:
+        """The frames worth trying in place of one that gives no sample."""
+        if self.language is None:
+            return range(self.num_frames)
+        coverage = self.coverage(training=False)
+        usable = coverage.where(*self.renderer.branches)
+        for group in coverage.groups:
+            usable[group.positions] |= self.renderer.fallback(group.frame) is not None
+        return np.flatnonzero(usable)
+
+    def _retry(self, position: int, epoch: int) -> Sample:
+        for attempt in range(RETRIES if len(self._spares) else 0):
+            salt = b"retry:%d:%d:" % (epoch * self.training, attempt)
+            other = int(self._spares[int(chance(salt, position) * len(self._spares))])
+            if sample := self._render(super().__getitems__([other])[0], other, epoch):
+                return sample
+        raise _no_samples(self.repo_id)
+
+
+def language_of(frames: FrameDataset) -> Iterator[Chunk] | None:
+    """The language of an open dataset, or `None` if its format gives only raw rows."""
+    return read_language(frames.root, frames.reader.episodes) if isinstance(frames.reader, FrameReader) else None
+
+
+def _no_samples(repo_id: str) -> ValueError:
+    return ValueError(
+        f"The frames of {repo_id} give no samples: no branch of the recipe applies and there is no task to fall "
+        "back on. `lerobot-recipe check` says why."
+    )
+
+
+class RecipeStream(FrameStream):
+    """A `StreamingLeRobotDataset` whose samples are rendered with a recipe."""
+
+    def __init__(self, *args: Any, renderer: Renderer, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.renderer, self._tasks = renderer, task_names(self.meta)
+
+    def read_language(self, table: pa.Table) -> LanguageIndex:
+        return LanguageIndex(self.renderer.queries, [from_table(table)], self._tasks, self.meta.total_frames)
+
+    def __iter__(self) -> Iterator[Sample]:
+        misses = 0
+        for item in super().__iter__():
+            language, position = item.pop(EPISODE_LANGUAGE)
+            if sample := self.renderer.sample(language.frame(position, self.state_dict()["epoch"])):
+                misses = 0
+                yield item | sample
+            elif (misses := misses + 1) >= self.meta.total_frames:
+                raise _no_samples(self.repo_id)
+
+
+def collate(samples: Iterable[Sample | None]) -> Sample | None:
+    """Batch rendered samples. Conversations stay lists, one for each sample, and `None` is left out."""
+    left = [sample for sample in samples if sample is not None]
+    if not left:
+        return None
+    columns = {key: [sample[key] for sample in left] for key in left[0]}
+    return {key: values if key in _LISTS else default_collate(values) for key, values in columns.items()}

@@ -1,0 +1,139 @@
+"""What a recipe's queries find on every frame of a dataset, in a few flat arrays."""
+
+import math
+import pickle
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from lerobot.datasets import LeRobotDatasetMetadata
+from lerobot.datasets.language_timeline import Timeline, Value, matching, resolve, value_of
+from lerobot.datasets.recipe_bindings import Query
+from lerobot.datasets.recipe_renderer import Frame, shape
+
+from .columns import Chunk
+
+# A segment's row in the table starts with these. The queries' values follow.
+_INDEX, _NUMBER, _EPISODE, _ANNOTATED, _TASK = range(5)
+
+
+def task_names(meta: LeRobotDatasetMetadata) -> list[str]:
+    return [] if meta.tasks is None else list(map(str, meta.tasks.index))
+
+
+class LanguageIndex:
+    """Frames are addressed by position, in the order of the chunks.
+
+    A segment is a stretch of frames on which every query finds the same. Values are pickled one after
+    another into one buffer, so a worker holds no Python object for any episode or row.
+    """
+
+    def __init__(self, queries: list[Query], chunks: Iterable[Chunk], tasks: Sequence[str], total_frames: int) -> None:
+        self._total_frames, self._width = total_frames, _TASK + 1 + len(queries)
+        self._starts, self._table = array("q"), array("q")
+        self._values, self._ends, self._shapes = bytearray(), array("q", [0]), bytearray([shape(None)])
+        self._length = 0
+        self.skimmed = False
+        for chunk in chunks:
+            self._add(chunk, queries, tasks)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def frame(self, position: int, epoch: int = 0, training: bool = True) -> Frame:
+        """The frame at `position`, on pass `epoch` over the data."""
+        at = (bisect_right(self._starts, position) - 1) * self._width
+        index, number, episode, annotated, *ids = self._table[at : at + self._width]
+        values, ends = self._values, self._ends
+        task, *found = [pickle.loads(values[ends[n - 1] : ends[n]]) if n else None for n in ids]
+        index += position + epoch * self._total_frames
+        return Frame(found, task, index, training, annotated == 1, episode, number + position)
+
+    def sample_indices(self, epoch: int = 0) -> np.ndarray:
+        return self._spread(self._segments[:, _INDEX]) + np.arange(len(self)) + epoch * self._total_frames
+
+    def episodes(self) -> np.ndarray:
+        return self._spread(self._segments[:, _EPISODE])
+
+    def numbers(self) -> np.ndarray:
+        """Each frame's number within its episode."""
+        return self._spread(self._segments[:, _NUMBER]) + np.arange(len(self))
+
+    def states(self) -> np.ndarray:
+        """A number for each frame, equal where all values have the same shapes."""
+        segments = self._segments
+        shapes = np.frombuffer(self._shapes, np.uint8)[segments[:, _TASK:]]
+        rows = np.column_stack([segments[:, _ANNOTATED].astype(np.uint8), shapes])
+        keys = np.ascontiguousarray(rows).view(f"S{rows.shape[1]}").ravel()
+        return self._spread(np.unique(keys, return_inverse=True)[1])
+
+    @property
+    def _segments(self) -> np.ndarray:
+        return np.frombuffer(self._table, np.int64).reshape(-1, self._width)
+
+    def _spread(self, by_segment: np.ndarray) -> np.ndarray:
+        return np.repeat(by_segment, np.diff(self._starts, append=len(self)))
+
+    def _add(self, chunk: Chunk, queries: list[Query], tasks: Sequence[str]) -> None:
+        self._stored: dict[str, int] = {}
+        positions = np.arange(self._length, self._length + len(chunk))
+        annotated = np.array([bool(rows) for rows in chunk.persistent])[chunk.run]
+        annotated[chunk.event_frames] = True
+        used, task = np.unique(chunk.task, return_inverse=True)
+        task_ids = np.array([self._store(tasks[n] if 0 <= n < len(tasks) else None) for n in used.tolist()])
+        columns = [chunk.index - positions, chunk.frame - positions, chunk.episode, annotated, task_ids[task]]
+        columns += [self._answer(query, chunk) for query in queries]
+        del self._stored
+
+        changed = np.zeros(len(chunk), bool)
+        changed[0] = True
+        for column in columns:
+            changed[1:] |= column[1:] != column[:-1]
+        starts = np.flatnonzero(changed)
+        self._starts.frombytes(positions[starts].tobytes())
+        self._table.frombytes(np.column_stack([column[starts] for column in columns]).astype(np.int64).tobytes())
+        self._length += len(chunk)
+        self.skimmed |= chunk.skimmed
+
+    def _store(self, value: Value) -> int:
+        if value is None:
+            return 0
+        if isinstance(value, str):
+            if value in self._stored:
+                return self._stored[value]
+            self._stored[value] = len(self._ends)
+        self._values += pickle.dumps(value)
+        self._ends.append(len(self._values))
+        self._shapes.append(shape(value))
+        return len(self._ends) - 1
+
+    def _answer(self, query: Query, chunk: Chunk) -> np.ndarray:
+        """The id of the value that `query` finds on each frame."""
+        if query.resolver == "paraphrase":
+            return np.array([self._store(resolve(query, rows, (), 0)) for rows in chunk.persistent])[chunk.run]
+
+        ids = np.zeros(len(chunk), np.int64)
+        one_by_one: dict[int, list[dict]] = {}
+        if query.reads_persistent:
+            # Complex numbers sort by their real part first, so one search covers every run.
+            steps, values = [], []
+            for run, rows in enumerate(chunk.persistent):
+                timeline = Timeline(query, rows)
+                steps += [complex(run, t) for t in (-math.inf, *timeline.times)]
+                values += [self._store(timeline.value(step)) for step in range(len(timeline.times) + 1)]
+            frames = chunk.run.astype(complex)
+            frames.imag = chunk.timestamp
+            ids = np.array(values)[np.searchsorted(steps, frames, side="right") - 1]
+            one_by_one = {position: [] for position in np.flatnonzero(np.isnan(chunk.timestamp)).tolist()}
+        if query.reads_events:
+            for row in matching(query, chunk.events):
+                one_by_one.setdefault(row["position"], []).append(row)
+        for position, events in one_by_one.items():
+            if query.reads_persistent:
+                value = resolve(query, chunk.persistent[chunk.run[position]], events, chunk.timestamp[position])
+            else:
+                value = value_of(events)
+            ids[position] = self._store(value)
+        return ids

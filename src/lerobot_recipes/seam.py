@@ -1,0 +1,113 @@
+"""Every private name and patch point of LeRobot that this package relies on. `tests/test_seam.py` pins them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType, SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import datasets
+import pyarrow as pa
+import pyarrow.dataset
+
+from lerobot.datasets import LeRobotDataset, StreamingLeRobotDataset, factory
+from lerobot.datasets.dataset_reader import DatasetReader
+from lerobot.datasets.feature_utils import get_hf_features_from_features
+from lerobot.datasets.io_utils import hf_transform_to_torch
+from lerobot.utils.constants import LANGUAGE_COLUMNS
+from lerobot.utils.utils import SuppressProgressBars
+
+from .source import data_files
+
+EPISODE_LANGUAGE = "episode_language"
+
+
+def _without_language(features: datasets.Features) -> datasets.Features:
+    return datasets.Features({key: feature for key, feature in features.items() if key not in LANGUAGE_COLUMNS})
+
+
+class FrameReader(DatasetReader):
+    """Stock's reader, leaving the language columns out of the Arrow cache."""
+
+    def _load_hf_dataset(self) -> datasets.Dataset:
+        declared = get_hf_features_from_features(self._meta.features)
+        self._validate_language_columns_declared(declared)
+        features, files = _without_language(declared), data_files(self.root)
+        if not files or features == declared:
+            return super()._load_hf_dataset()
+        subset = None if self.episodes is None else pyarrow.dataset.field("episode_index").isin(self.episodes)
+        with SuppressProgressBars():
+            frames = datasets.Dataset.from_parquet(
+                list(map(str, files)), features=features, columns=list(features), filters=subset
+            )
+        frames.set_transform(hf_transform_to_torch)
+        return frames
+
+
+class FrameDataset(LeRobotDataset):
+    """A `LeRobotDataset` that reads parquet through `FrameReader`. Other formats keep their raw rows."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "reader" and type(value) is DatasetReader:  # Stock builds and loads it inside `__init__`.
+            value.__class__ = FrameReader
+        super().__setattr__(name, value)
+
+
+class FrameStream(StreamingLeRobotDataset):
+    """A stream that hands each episode's table to `read_language` once, and never decodes it frame by frame.
+
+    Each item carries the result, and its own position in the episode, under `EPISODE_LANGUAGE`.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._hf_features: datasets.Features = _without_language(self._hf_features)
+
+    def read_language(self, table: pa.Table) -> Any:
+        raise NotImplementedError
+
+    def _load_episode_dataset(self, reader: Any, episode_index: int) -> Any:
+        language = []
+
+        def read_episode(*args: Any, **kwargs: Any) -> pa.Table:
+            table = reader.read_episode(*args, **kwargs)
+            language.append(self.read_language(table))
+            return table.select(list(self._hf_features))
+
+        episode = super()._load_episode_dataset(SimpleNamespace(read_episode=read_episode), episode_index)
+        return episode, language[0]
+
+    def _make_episode_item(self, episode_data: Any, episode_index: int, frame_index: int, **kwargs: Any) -> Any:
+        episode, language = episode_data
+        item = super()._make_episode_item(episode, episode_index, frame_index, **kwargs)
+        item[EPISODE_LANGUAGE] = language, frame_index
+        return item
+
+
+@contextmanager
+def dataset_classes(frames: Callable[..., Any], stream: Callable[..., Any]) -> Iterator[None]:
+    """Make LeRobot's dataset factory build these in place of its own classes."""
+    with patch.multiple(factory, LeRobotDataset=frames, StreamingLeRobotDataset=stream):
+        yield
+
+
+class TrainScript:
+    """The parts of `lerobot.scripts.lerobot_train` that `--recipe` wraps."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+        self.run = module.train.__wrapped__
+
+    def replace_entry(self, train: Callable[..., Any]) -> None:
+        self._module.train = train  # type: ignore[attr-defined]
+
+    @contextmanager
+    def data(self, make_datasets: Callable[..., Any], make_loaders: Callable[..., Any]) -> Iterator[None]:
+        """Build datasets and loaders through these. Each gets stock's function, then its arguments."""
+        datasets, loaders = self._module.make_train_eval_datasets, self._module.make_dataloaders
+        with patch.multiple(
+            self._module,
+            make_train_eval_datasets=lambda *args: make_datasets(datasets, *args),
+            make_dataloaders=lambda *args: make_loaders(loaders, *args),
+        ):
+            yield
