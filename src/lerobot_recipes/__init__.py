@@ -4,6 +4,7 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .chat.collator import ChatCollator as ChatCollator
+    from .checking import check as check
     from .dataset import RecipeDataset as RecipeDataset
     from .dataset import collate as collate
     from .prompts import Prompts as Prompts
@@ -14,6 +15,7 @@ _EXPORTS = {
     "Prompts": ".prompts",
     "RecipeDataset": ".dataset",
     "RecipeSampler": ".sampler",
+    "check": ".checking",
     "collate": ".dataset",
 }
 __all__ = list(_EXPORTS)

@@ -26,7 +26,7 @@ SKIM_ROWS = 8192
 
 @dataclass
 class Chunk:
-    """The language of some frames, in file order. Each array has one value for each frame."""
+    """The language of some whole episodes, in file order. Each array has one value for each frame."""
 
     index: np.ndarray
     episode: np.ndarray
@@ -47,13 +47,21 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.index)
 
+    def episode_spans(self) -> list[tuple[int, int]]:
+        """The positions where each episode starts and stops."""
+        return list(pairwise([0, *(np.flatnonzero(np.diff(self.episode)) + 1).tolist(), len(self)]))
+
+    def list_changes(self) -> np.ndarray:
+        """The positions of frames whose persistent list differs from that of the frame before, in one episode."""
+        return np.flatnonzero((np.diff(self.run) != 0) & (np.diff(self.episode) == 0)) + 1
+
 
 def read_language(root: Path, episodes: Collection[int] | None = None, *, exact: bool = False) -> Iterator[Chunk]:
     """The language of a dataset's frames, in LeRobot's order. `exact` compares every frame's persistent list."""
     wanted = None if episodes is None else np.array(list(episodes), np.int64)
     for path in data_files(root):
         try:
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
                 yield from _read_file(file, path, wanted, exact)
         except pa.ArrowException as error:
             raise ValueError(f"Cannot read {path}: {error} Restore the file, or download it again.") from error
@@ -74,14 +82,19 @@ def _read_file(file: pq.ParquetFile, path: Path, wanted: np.ndarray | None, exac
     selected = np.ones(len(episode), bool) if wanted is None else np.isin(episode, wanted)
     bounds = np.cumsum([0, *(meta.row_group(group).num_rows for group in range(meta.num_row_groups))])
     spans = {group: np.arange(a, b) for group, (a, b) in enumerate(pairwise(bounds)) if selected[a:b].any()}
-    paths = (meta.schema.column(leaf).path.split(".") for leaf in range(meta.num_columns))
-    leaves = {leaf: parts[-1] if "tool_calls" not in parts else "tool_calls"
-              for leaf, parts in enumerate(paths) if parts[0] == LANGUAGE_PERSISTENT}  # fmt: skip
+    leaves = {}
+    for leaf, column in enumerate(meta.schema):
+        parts = column.path.split(".")
+        if parts[0] == LANGUAGE_PERSISTENT and column.logical_type.type != "UNKNOWN":  # Parquet's name for null.
+            leaves[leaf] = "tool_calls" if "tool_calls" in parts else parts[-1]
 
-    chunks: dict[int, list[int]] = {}
-    for group in spans:
-        chunks.setdefault(bounds[group] // CHUNK_FRAMES, []).append(group)
-    for groups in chunks.values():
+    chunks: list[list[int]] = []
+    for group, span in spans.items():
+        start = span[0]
+        if not chunks or (start - bounds[chunks[-1][0]] >= CHUNK_FRAMES and episode[start] != episode[start - 1]):
+            chunks.append([])
+        chunks[-1].append(group)
+    for groups in chunks:
         runs: dict[int, Rows] = {}
         unread, per_frame = [], 1
         for group in groups if leaves else ():
@@ -144,7 +157,8 @@ def list_key(rows: Rows) -> frozenset[str]:
 def _compare(batches: Iterable[pa.Array], positions: np.ndarray, episode: np.ndarray) -> dict[int, Rows]:
     """Compare each frame's list with the one before. Gives the list of each run, by the position where it starts."""
     runs: dict[int, Rows] = {}
-    done, last_position, last_rows = 0, -2, []
+    last_rows: Rows = []
+    done, last_position = 0, -2
     for lists in filter(len, batches):
         here = positions[done : done + len(lists)]
         done += len(lists)

@@ -63,7 +63,7 @@ class RecipeDataset(FrameDataset):
     def over(cls, frames: FrameDataset, renderer: Renderer, training: bool, chunks: Iterable[Chunk] | None) -> Self:
         """Render a dataset that is already open, from `language_of(frames)`."""
         dataset = cls.__new__(cls)
-        vars(dataset).update(vars(frames))
+        dataset.__dict__ = dict(frames.__dict__)
         dataset._prepare(renderer, training, chunks)
         return dataset
 
@@ -74,7 +74,7 @@ class RecipeDataset(FrameDataset):
         self.positions: np.ndarray | None = None
         """The frame that each index stands for, where `supervision` leaves some out."""
         if chunks is not None:
-            self.language = LanguageIndex(renderer.queries, chunks, task_names(self.meta), self.meta.total_frames)
+            self.language = LanguageIndex(renderer.queries, chunks, task_names(self.meta.tasks), self.meta.total_frames)
             if len(self.language) != len(self.hf_dataset):
                 raise ValueError(f"The files in {self.root} changed while they were read. Open the dataset again.")
         if renderer.supervision == "text":
@@ -176,7 +176,7 @@ class RecipeStream(FrameStream):
 
     def __init__(self, *args: Any, renderer: Renderer, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.renderer, self._tasks = renderer, task_names(self.meta)
+        self.renderer, self._tasks = renderer, task_names(self.meta.tasks)
 
     def read_language(self, table: pa.Table) -> LanguageIndex:
         return LanguageIndex(self.renderer.queries, [from_table(table)], self._tasks, self.meta.total_frames)

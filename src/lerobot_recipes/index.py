@@ -5,10 +5,12 @@ import pickle
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from lerobot.datasets import LeRobotDatasetMetadata
+from lerobot.datasets import DatasetInfo, load_info, load_tasks
 from lerobot.datasets.language_timeline import Timeline, Value, matching, resolve, value_of
 from lerobot.datasets.recipe_bindings import Query
 from lerobot.datasets.recipe_renderer import Frame, shape
@@ -19,8 +21,17 @@ from .columns import Chunk
 _INDEX, _NUMBER, _EPISODE, _ANNOTATED, _TASK = range(5)
 
 
-def task_names(meta: LeRobotDatasetMetadata) -> list[str]:
-    return [] if meta.tasks is None else list(map(str, meta.tasks.index))
+def task_names(tasks: pd.DataFrame | None) -> list[str]:
+    return [] if tasks is None else list(map(str, tasks.index))
+
+
+def read_metadata(root: Path) -> tuple[DatasetInfo, list[str]]:
+    """A parquet dataset's `meta/info.json` and tasks."""
+    info = load_info(root)
+    if info.storage_format not in (None, "lerobot") or not info.codebase_version.startswith("v3."):
+        found = f"{info.storage_format or 'lerobot'} {info.codebase_version}"
+        raise ValueError(f"{root} has the format {found}. Convert it to LeRobot's parquet format, v3.")
+    return info, task_names(load_tasks(root) if info.total_tasks else None)
 
 
 class LanguageIndex:
@@ -60,6 +71,10 @@ class LanguageIndex:
     def numbers(self) -> np.ndarray:
         """Each frame's number within its episode."""
         return self._spread(self._segments[:, _NUMBER]) + np.arange(len(self))
+
+    def finds(self, slot: int) -> np.ndarray:
+        """For each frame, whether the query in `slot` finds anything."""
+        return self._spread(self._segments[:, _TASK + 1 + slot] != 0)
 
     def states(self) -> np.ndarray:
         """A number for each frame, equal where all values have the same shapes."""

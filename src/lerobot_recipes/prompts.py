@@ -75,8 +75,8 @@ class Prompts:
         left = kept(turns, texts)
         for turn in left:
             forgotten = next((name for name in turn.placeholders if name not in values), None)
-            if name := forgotten or turn.lacks(texts, calls):
-                raise ValueError(f"The prompt of branch {branch.name!r} needs a value for {name!r}. Pass {name}=....")
+            if lacking := forgotten or turn.lacks(texts, calls):
+                raise ValueError(f"The prompt of branch {branch.name!r} needs a value for {lacking!r}.")
         if turns and not left:
             needed = " or ".join(repr(turn.if_present) for turn in turns)
             raise ValueError(f"Every turn of branch {branch.name!r} is dropped. Pass a value for {needed}.")

@@ -14,6 +14,7 @@ from lerobot.datasets import LeRobotDataset, StreamingLeRobotDataset, factory
 from lerobot.datasets.dataset_reader import DatasetReader
 from lerobot.datasets.feature_utils import get_hf_features_from_features
 from lerobot.datasets.io_utils import hf_transform_to_torch
+from lerobot.streaming.episode_parquet import EpisodeParquetReader
 from lerobot.utils.constants import LANGUAGE_COLUMNS
 from lerobot.utils.utils import SuppressProgressBars
 
@@ -62,6 +63,13 @@ class FrameStream(StreamingLeRobotDataset):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._hf_features: datasets.Features = _without_language(self._hf_features)
+
+    def peek(self, count: int) -> Iterator[pa.Table]:
+        """The tables of a few episodes, spread over the selection."""
+        reader = EpisodeParquetReader(self._data_root, columns=self._projected_columns, token=self._streaming_io_token)
+        for episode in self._selected_episodes[:: max(1, self.num_episodes // count)][:count]:
+            path, length = self.meta.get_data_file_path(episode), self._episode_frame_count(episode)
+            yield reader.read_episode(path, episode_index=episode, expected_rows=length)
 
     def read_language(self, table: pa.Table) -> Any:
         raise NotImplementedError

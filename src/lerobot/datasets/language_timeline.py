@@ -48,13 +48,13 @@ def matching(query: Query, rows: Iterable[LanguageRow]) -> list[LanguageRow]:
     ]
 
 
-def _tool_names(row: LanguageRow) -> tuple[str, ...]:
+def tool_names(row: LanguageRow) -> tuple[str, ...]:
     return tuple(call["function"]["name"] for call in parse_tool_calls(row.get("tool_calls")))
 
 
 def _may_call(row: LanguageRow, tool_name: str) -> bool:
     try:
-        return tool_name in _tool_names(row)
+        return tool_name in tool_names(row)
     except ValueError:
         return True  # Unreadable calls match, so that they are reported and not skipped.
 
@@ -164,7 +164,7 @@ def single(rows: Rows) -> LanguageRow | None:
     if len(rows) < 2 or len(set(map(identity, rows))) == 1:
         return rows[0] if rows else None
     seen = {key: {row.get(key) for row in rows} for key in ("camera", "role", "style")}
-    seen["tool_name"] = {(*_tool_names(row), None)[0] for row in rows}
+    seen["tool_name"] = {(*tool_names(row), None)[0] for row in rows}
     remedy = "No filter tells them apart: remove or move one of them."
     for key, values in seen.items():
         if len(values) > 1:
@@ -174,5 +174,5 @@ def single(rows: Rows) -> LanguageRow | None:
                 + " to tell them apart."
             )
             break
-    texts = ", ".join(sorted(f"{row.get('content') or _tool_names(row)!r:.60}" for row in rows)[:3])
+    texts = ", ".join(sorted(f"{row.get('content') or tool_names(row)!r:.60}" for row in rows)[:3])
     raise ValueError(f"Ambiguous: {len(rows)} different rows match ({texts}). {remedy}")

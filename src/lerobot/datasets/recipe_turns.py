@@ -84,7 +84,7 @@ class Turn:
             message["content"] = self._text.fill(texts)
         elif self._blocks is not None:
             message["content"] = [{key: part.fill(texts) for key, part in block.items()} for block in self._blocks]
-        if self.calls_from in calls:
+        if calls and self.calls_from is not None and self.calls_from in calls:
             message["tool_calls"] = parse_tool_calls(calls[self.calls_from])
         return message
 

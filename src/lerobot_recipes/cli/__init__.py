@@ -5,6 +5,7 @@ import sys
 import typer
 
 from ..terminal import printable
+from . import inspect
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -12,6 +13,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 @app.callback()
 def _group() -> None:
     """Label, check and preview LeRobot datasets for training from recipes."""
+
+
+app.command()(inspect.check)
+app.command()(inspect.show)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Show what a recipe makes of one episode, in a terminal or on a page."""
