@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from .checking import check as check
     from .dataset import RecipeDataset as RecipeDataset
     from .dataset import collate as collate
+    from .labels import read_labels as read_labels
+    from .labels import write_labels as write_labels
     from .prompts import Prompts as Prompts
     from .sampler import RecipeSampler as RecipeSampler
 
@@ -17,6 +19,8 @@ _EXPORTS = {
     "RecipeSampler": ".sampler",
     "check": ".checking",
     "collate": ".dataset",
+    "read_labels": ".labels",
+    "write_labels": ".labels",
 }
 __all__ = list(_EXPORTS)
 

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..terminal import printable
-from . import inspect
+from . import inspect, labels
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -15,6 +15,10 @@ def _group() -> None:
     """Label, check and preview LeRobot datasets for training from recipes."""
 
 
+app.command("import")(labels.import_)
+app.command()(labels.export)
+app.command()(labels.migrate)
+app.command()(labels.remove)
 app.command()(inspect.check)
 app.command()(inspect.show)
 
