@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..terminal import printable
-from . import inspect, labels
+from . import demo, inspect, labels
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -19,6 +19,7 @@ app.command("import")(labels.import_)
 app.command()(labels.export)
 app.command()(labels.migrate)
 app.command()(labels.remove)
+app.command()(demo.demo)
 app.command()(inspect.check)
 app.command()(inspect.show)
 

@@ -1,0 +1,1 @@
+"""A drawn pick-and-place scene, and a labelled dataset of it."""
