@@ -10,6 +10,7 @@ blend:
       - role: assistant
         stream: high_level
         content: "${subtask}"
+        if_present: subtask
         target: true
 
   # Act on the subtask.
@@ -19,3 +20,4 @@ blend:
       - role: user
         stream: low_level
         content: "${subtask}"
+        if_present: subtask

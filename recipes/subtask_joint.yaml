@@ -6,4 +6,5 @@ messages:
   - role: assistant
     stream: low_level
     content: "${subtask}"
+    if_present: subtask
     target: true

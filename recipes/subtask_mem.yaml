@@ -10,6 +10,7 @@ blend:
       - role: assistant
         stream: high_level
         content: "${subtask}"
+        if_present: subtask
         target: true
 
   # Act on the subtask.
@@ -19,6 +20,7 @@ blend:
       - role: user
         stream: low_level
         content: "${subtask}"
+        if_present: subtask
 
   # Write the new memory from the old one and the subtask just completed.
   # The first memory of an episode has no old one, which renders as empty.
@@ -35,4 +37,5 @@ blend:
       - role: assistant
         stream: high_level
         content: "${memory}"
+        if_present: memory
         target: true

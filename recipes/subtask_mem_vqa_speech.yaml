@@ -10,6 +10,7 @@ blend:
       - role: assistant
         stream: high_level
         content: "${subtask}"
+        if_present: subtask
         target: true
 
   # Act on the subtask.
@@ -19,6 +20,7 @@ blend:
       - role: user
         stream: low_level
         content: "${subtask}"
+        if_present: subtask
 
   # Write the new memory from the old one and the subtask just completed.
   # The first memory of an episode has no old one, which renders as empty.
@@ -35,6 +37,7 @@ blend:
       - role: assistant
         stream: high_level
         content: "${memory}"
+        if_present: memory
         target: true
 
   # The routed branches below come first on the frames that carry their events.
@@ -49,6 +52,7 @@ blend:
       - role: assistant
         stream: high_level
         tool_calls_from: speech
+        if_present: interjection
         target: true
 
   ask_vqa_top:
@@ -66,6 +70,7 @@ blend:
       - role: assistant
         stream: high_level
         content: "${answer}"
+        if_present: answer
         target: true
 
   ask_vqa_wrist:
@@ -83,4 +88,5 @@ blend:
       - role: assistant
         stream: high_level
         content: "${answer}"
+        if_present: answer
         target: true

@@ -96,3 +96,32 @@ def run(*command, stock=False, check=True, env=None, **options):
     done = subprocess.run([BIN / program, *arguments], capture_output=True, text=True, env=env, **options)
     assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
     return done
+
+
+def labelled(root, lengths=(12, 12, 12), **options):
+    """Episodes with every style: subtasks from frames 0, 4 and 8, VQA on frame 2 and an interjection on frame 5."""
+    persistent, events = {}, {}
+    for episode in range(len(lengths)):
+        steps = enumerate(["reach", "grasp", "lift"])
+        persistent[episode] = [
+            *(row("subtask", f"{step} {episode}", 4 * n / FPS) for n, step in steps),
+            row("memory", "reached", 4 / FPS),
+            row("memory", "grasped", 8 / FPS),
+            row("task_aug", "clear up", 0.0, role="user"),
+            row("task_aug", "make it neat", 0.0, role="user"),
+        ]
+        events[episode, 2] = [*vqa("Where?", "left"), *vqa("Held?", "no", WRIST)]
+        events[episode, 5] = [row("interjection", "gently", role="user"), say("Okay")]
+    return annotate(record(root, lengths, **options), persistent, events)
+
+
+def turn(content, *, role="user", stream="high_level", **options):
+    return {"role": role, "stream": stream, "content": content, **options}
+
+
+def target(content, **options):
+    return turn(content, role="assistant", target=True, **options)
+
+
+def act(content, **options):
+    return turn(content, stream="low_level", **options)

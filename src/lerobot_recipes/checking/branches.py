@@ -11,7 +11,7 @@ from lerobot.utils.constants import LANGUAGE_EVENTS
 
 from ..coverage import FELL_BACK, NO_SAMPLE, Coverage
 from ..index import LanguageIndex
-from .data import EDIT, Audit, Kind
+from .data import EDIT, NO_STYLE, Audit, Kind
 from .report import EXAMPLES, BranchShare, Place
 
 
@@ -51,12 +51,16 @@ class BranchCheck:
         if report.supervision["action"] == fell_back and (chosen >= 0).any():
             message = "No branch that is chosen trains actions, so the policy learns none from its labelled frames."
             report.note(False, "no_actions", message, "Give a turn `stream: low_level`, unless you train a planner.")
-        for kind, (count, places) in self._audit.kinds.items():
-            if not any(_reads(query, kind) for query in renderer.queries):
-                message = f"No branch uses the {kind}."
-                report.note(
-                    False, "unused", message, "Bind them in the recipe, if they are meant to train.", places, count
-                )
+        self._unused()
+
+    def _unused(self) -> None:
+        kinds = self._audit.kinds
+        read = {kind for kind in kinds for query in self._renderer.queries if not any(_mismatch(query, [kind]))}
+        for kind, (count, places) in kinds.items():
+            if kind not in read:
+                rows = kind if any(other.style == kind.style for other in read) else f"{kind.style or NO_STYLE} rows"
+                remedy = "Bind them in the recipe, if they are meant to train."
+                self._report.note(False, "unused", f"No branch uses the {rows}.", remedy, places, count)
 
     def _places(self, positions: np.ndarray) -> list[Place]:
         frames = map(self._index.frame, positions[:EXAMPLES].tolist())
@@ -104,10 +108,6 @@ class BranchCheck:
         why = "; ".join(causes or [reason for reason, frames in reasons.most_common(1) if frames] or ["see the errors"])
         remedy = "Add those labels, or change or remove the branch."
         self._report.note(False, "never_applies", f"Branch {branch.name!r} never applies: {why}.", remedy)
-
-
-def _reads(query: Query, kind: Kind) -> bool:
-    return not list(_mismatch(query, [kind]))
 
 
 def _mismatch(query: Query, kinds: list[Kind]) -> Iterator[str]:
