@@ -43,7 +43,7 @@ blend:
   # The routed branches below come first on the frames that carry their events.
   user_interjection_response:
     weight: 0.1
-    route: event
+    route: vqa
     messages:
       - role: user
         stream: high_level
@@ -57,7 +57,7 @@ blend:
 
   ask_vqa_top:
     weight: 0.075
-    route: event
+    route: vqa
     bindings:
       question: "emitted_at(t, style=vqa, role=user, camera=observation.images.top)"
       answer: "emitted_at(t, style=vqa, role=assistant, camera=observation.images.top)"
@@ -75,7 +75,7 @@ blend:
 
   ask_vqa_wrist:
     weight: 0.075
-    route: event
+    route: vqa
     bindings:
       question: "emitted_at(t, style=vqa, role=user, camera=observation.images.wrist)"
       answer: "emitted_at(t, style=vqa, role=assistant, camera=observation.images.wrist)"

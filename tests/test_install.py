@@ -13,7 +13,10 @@ from training import PLUGIN, arguments
 
 import lerobot
 
-WHERE = "import importlib.machinery as m, sys; print([f.find_spec('lerobot.datasets.recipe', None) is not None for f in sys.meta_path if 'lerobot_recipes' in type(f).__module__])"
+WHERE = (
+    "import sys; print([f.find_spec('lerobot.datasets.recipe') is not None "
+    "for f in sys.meta_path if 'lerobot_recipes' in type(f).__module__])"
+)
 
 
 def test_start_up_and_help_import_nothing_heavy():

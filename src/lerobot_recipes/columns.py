@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lerobot.datasets.language import LanguageRow
 from lerobot.datasets.language_timeline import Rows
 from lerobot.utils.constants import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
 
+from .events import Events, flatten
 from .source import data_files
 
 FRAME_COLUMNS = ("index", "episode_index", "frame_index", "task_index", "timestamp")
@@ -37,10 +36,7 @@ class Chunk:
     """The frame's position in `persistent`."""
     persistent: list[Rows]
     """One list for each run of frames that share it: normally, for each episode."""
-    events: list[LanguageRow]
-    """Each has its frame's `position` as an extra key."""
-    event_frames: np.ndarray
-    """The position of each event's frame."""
+    events: Events
     skimmed: bool = False
     """Whether parquet's metadata, and not a full comparison, vouches for some of the runs."""
 
@@ -101,7 +97,7 @@ def _read_file(file: pq.ParquetFile, path: Path, wanted: np.ndarray | None, exac
             span, values = spans[group], meta.row_group(group).column(min(leaves)).num_values
             if not exact and values >= SKIM_ROWS and np.ptp(episode[span]) == 0:
                 first = next(file.iter_batches(1, [group], [LANGUAGE_PERSISTENT], use_threads=False))[0]
-                rows = flatten(first)[0]
+                rows = flatten(first)[0].to_pylist()
                 if _repeats(path, meta.row_group(group), leaves, rows):
                     runs[span[0]] = rows
                     continue
@@ -127,29 +123,15 @@ def _chunk(table: pa.Table, positions: np.ndarray, runs: dict[int, Rows], keep: 
     index, episode, frame, task, timestamp = (table[name].to_numpy() for name in FRAME_COLUMNS)
     runs = runs or {0: []}
     starts = sorted(runs)
-    used, run = np.unique(np.searchsorted(starts, positions, side="right") - 1, return_inverse=True)
-    events, event_frames = flatten(table[LANGUAGE_EVENTS]) if LANGUAGE_EVENTS in table.column_names else _NO_ROWS
-    for event, position in zip(events, event_frames.tolist(), strict=True):
-        event["position"] = position
-    persistent = [runs[starts[n]] for n in used]
-    return Chunk(index, episode, frame, task, timestamp.astype(np.float32), run, persistent, events, event_frames)
+    run = np.searchsorted(starts, positions, side="right") - 1
+    used = np.bincount(run) > 0
+    run = (np.cumsum(used) - 1)[run]
+    events = Events(table[LANGUAGE_EVENTS] if LANGUAGE_EVENTS in table.column_names else pa.nulls(0))
+    persistent = [runs[starts[n]] for n in np.flatnonzero(used)]
+    return Chunk(index, episode, frame, task, timestamp.astype(np.float32), run, persistent, events)
 
 
-_NO_ROWS: tuple[list[LanguageRow], np.ndarray] = [], np.zeros(0, np.int64)
-
-
-def flatten(lists: pa.Array | pa.ChunkedArray) -> tuple[list[LanguageRow], np.ndarray]:
-    """The rows of a language column, and the position of the list that holds each."""
-    if pa.types.is_null(lists.type) or pa.types.is_null(lists.type.value_type):
-        return _NO_ROWS
-    rows = pc.list_flatten(lists)
-    parents = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
-    if rows.null_count:
-        rows, parents = rows.drop_null(), parents[np.asarray(rows.is_valid())]
-    return rows.to_pylist(), parents
-
-
-def list_key(rows: Rows) -> frozenset[str]:
+def _key(rows: Rows) -> frozenset[str]:
     """Equal for lists that hold the same rows in any order."""
     return frozenset(map(repr, rows))
 
@@ -168,12 +150,13 @@ def _compare(batches: Iterable[pa.Array], positions: np.ndarray, episode: np.nda
             firsts.append(a)
             if not lists[a : b - 1].equals(lists[a + 1 : b]):
                 firsts += [n for n in range(a + 1, b) if not lists[n - 1 : n].equals(lists[n : n + 1])]
-        flat, parents = flatten(lists.take(firsts))
+        taken, parents = flatten(lists.take(firsts))
+        flat = taken.to_pylist()
         edges = np.searchsorted(parents, np.arange(len(firsts) + 1)).tolist()
         for (first, after), (a, b) in zip(pairwise([*firsts, len(lists)]), pairwise(edges), strict=True):
             position, rows = here[first], flat[a:b]
             follows = position == last_position + 1 and episode[position] == episode[last_position]
-            if not (follows and list_key(rows) == list_key(last_rows)):
+            if not (follows and _key(rows) == _key(last_rows)):
                 runs[position] = last_rows = rows
             last_position = here[after - 1]
     return runs

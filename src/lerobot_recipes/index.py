@@ -6,12 +6,14 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lerobot.datasets import DatasetInfo, load_info, load_tasks
-from lerobot.datasets.language_timeline import Timeline, Value, matching, resolve, value_of
+from lerobot.datasets.language import LanguageRow
+from lerobot.datasets.language_timeline import Timeline, Value, matching, resolve
 from lerobot.datasets.recipe_bindings import Query
 from lerobot.datasets.recipe_renderer import Frame, shape
 
@@ -37,8 +39,9 @@ def read_metadata(root: Path) -> tuple[DatasetInfo, list[str]]:
 class LanguageIndex:
     """Frames are addressed by position, in the order of the chunks.
 
-    A segment is a stretch of frames on which every query finds the same. Values are pickled one after
-    another into one buffer, so a worker holds no Python object for any episode or row.
+    A segment is a stretch of frames on which every query finds the same. Values lie one after another
+    in one buffer, so a worker holds no Python object for any episode or row. A value's id is its place there:
+    positive for UTF-8 text, negative for anything else, which is pickled, and 0 for `None`.
     """
 
     def __init__(self, queries: list[Query], chunks: Iterable[Chunk], tasks: Sequence[str], total_frames: int) -> None:
@@ -58,19 +61,17 @@ class LanguageIndex:
         at = (bisect_right(self._starts, position) - 1) * self._width
         index, number, episode, annotated, *ids = self._table[at : at + self._width]
         values, ends = self._values, self._ends
-        task, *found = [pickle.loads(values[ends[n - 1] : ends[n]]) if n else None for n in ids]
+        task, *found = [
+            None if not n else values[ends[n - 1] : ends[n]].decode() if n > 0 else self._unpickle(-n) for n in ids
+        ]
         index += position + epoch * self._total_frames
         return Frame(found, task, index, training, annotated == 1, episode, number + position)
 
+    def _unpickle(self, n: int) -> Any:
+        return pickle.loads(self._values[self._ends[n - 1] : self._ends[n]])
+
     def sample_indices(self, epoch: int = 0) -> np.ndarray:
         return self._spread(self._segments[:, _INDEX]) + np.arange(len(self)) + epoch * self._total_frames
-
-    def episodes(self) -> np.ndarray:
-        return self._spread(self._segments[:, _EPISODE])
-
-    def numbers(self) -> np.ndarray:
-        """Each frame's number within its episode."""
-        return self._spread(self._segments[:, _NUMBER]) + np.arange(len(self))
 
     def finds(self, slot: int) -> np.ndarray:
         """For each frame, whether the query in `slot` finds anything."""
@@ -79,7 +80,7 @@ class LanguageIndex:
     def states(self) -> np.ndarray:
         """A number for each frame, equal where all values have the same shapes."""
         segments = self._segments
-        shapes = np.frombuffer(self._shapes, np.uint8)[segments[:, _TASK:]]
+        shapes = np.frombuffer(self._shapes, np.uint8)[np.abs(segments[:, _TASK:])]
         rows = np.column_stack([segments[:, _ANNOTATED].astype(np.uint8), shapes])
         keys = np.ascontiguousarray(rows).view(f"S{rows.shape[1]}").ravel()
         return self._spread(np.unique(keys, return_inverse=True)[1])
@@ -92,15 +93,15 @@ class LanguageIndex:
         return np.repeat(by_segment, np.diff(self._starts, append=len(self)))
 
     def _add(self, chunk: Chunk, queries: list[Query], tasks: Sequence[str]) -> None:
-        self._stored: dict[str, int] = {}
+        self._known: dict[str, int] = {}
         positions = np.arange(self._length, self._length + len(chunk))
         annotated = np.array([bool(rows) for rows in chunk.persistent])[chunk.run]
-        annotated[chunk.event_frames] = True
+        annotated[chunk.events.frames] = True
         used, task = np.unique(chunk.task, return_inverse=True)
-        task_ids = np.array([self._store(tasks[n] if 0 <= n < len(tasks) else None) for n in used.tolist()])
+        task_ids = self._store_each([tasks[n] if 0 <= n < len(tasks) else None for n in used.tolist()])
         columns = [chunk.index - positions, chunk.frame - positions, chunk.episode, annotated, task_ids[task]]
         columns += [self._answer(query, chunk) for query in queries]
-        del self._stored
+        del self._known
 
         changed = np.zeros(len(chunk), bool)
         changed[0] = True
@@ -115,40 +116,50 @@ class LanguageIndex:
     def _store(self, value: Value) -> int:
         if value is None:
             return 0
-        if isinstance(value, str):
-            if value in self._stored:
-                return self._stored[value]
-            self._stored[value] = len(self._ends)
-        self._values += pickle.dumps(value)
+        is_text = isinstance(value, str)
+        self._values += value.encode() if isinstance(value, str) else pickle.dumps(value)
         self._ends.append(len(self._values))
         self._shapes.append(shape(value))
-        return len(self._ends) - 1
+        return (len(self._ends) - 1) * (1 if is_text else -1)
+
+    def _store_each(self, values: Sequence[Value]) -> np.ndarray:
+        """The id of each value. Equal texts are stored once."""
+        known, ids = self._known, []
+        for value in values:
+            if not isinstance(value, str):
+                ids.append(self._store(value))
+            else:
+                ids.append(known.get(value) or known.setdefault(value, self._store(value)))
+        return np.array(ids, np.int64)
 
     def _answer(self, query: Query, chunk: Chunk) -> np.ndarray:
         """The id of the value that `query` finds on each frame."""
         if query.resolver == "paraphrase":
-            return np.array([self._store(resolve(query, rows, (), 0)) for rows in chunk.persistent])[chunk.run]
+            return self._store_each([resolve(query, rows, (), 0) for rows in chunk.persistent])[chunk.run]
 
         ids = np.zeros(len(chunk), np.int64)
-        one_by_one: dict[int, list[dict]] = {}
+        one_by_one: dict[int, list[LanguageRow]] = {}
         if query.reads_persistent:
             # Complex numbers sort by their real part first, so one search covers every run.
             steps, values = [], []
             for run, rows in enumerate(chunk.persistent):
                 timeline = Timeline(query, rows)
                 steps += [complex(run, t) for t in (-math.inf, *timeline.times)]
-                values += [self._store(timeline.value(step)) for step in range(len(timeline.times) + 1)]
+                values += map(timeline.value, range(len(timeline.times) + 1))
             frames = chunk.run.astype(complex)
             frames.imag = chunk.timestamp
-            ids = np.array(values)[np.searchsorted(steps, frames, side="right") - 1]
+            ids = self._store_each(values)[np.searchsorted(steps, frames, side="right") - 1]
             one_by_one = {position: [] for position in np.flatnonzero(np.isnan(chunk.timestamp)).tolist()}
-        if query.reads_events:
-            for row in matching(query, chunk.events):
-                one_by_one.setdefault(row["position"], []).append(row)
-        for position, events in one_by_one.items():
-            if query.reads_persistent:
-                value = resolve(query, chunk.persistent[chunk.run[position]], events, chunk.timestamp[position])
-            else:
-                value = value_of(events)
-            ids[position] = self._store(value)
+
+        events = chunk.events
+        if query.reads_events and (kinds := [numbers for row, numbers in events.kinds if matching(query, [row])]):
+            numbers = np.sort(np.concatenate(kinds))
+            frames = events.frames[numbers]
+            plain = ~(events.shared(numbers) | events.has_calls[numbers] | (ids[frames] != 0))
+            ids[frames[plain]] = self._store_each(events.texts(numbers[plain]))
+            for position, row in zip(frames[~plain].tolist(), events.rows(numbers[~plain]), strict=True):
+                one_by_one.setdefault(position, []).append(row)
+        ids[list(one_by_one)] = self._store_each(
+            [resolve(query, chunk.persistent[chunk.run[n]], rows, chunk.timestamp[n]) for n, rows in one_by_one.items()]
+        )
         return ids

@@ -67,7 +67,7 @@ class RecipeSampler(torch.utils.data.Sampler[int]):
         seeds = np.random.SeedSequence([self._seed, epoch])
         pools = self._find_pools(epoch) if self._pools and self._dataset.renderer.dropouts else self._pools
         if pools:
-            indices, branches = self._balance(pools, np.random.default_rng(seeds))
+            indices, branches = self._balance(pools, epoch, np.random.default_rng(seeds))
         else:
             generator = torch.Generator().manual_seed(seeds.generate_state(1, np.uint64).item())
             order = torch.randperm(len(self._indices), generator=generator).numpy()
@@ -92,9 +92,11 @@ class RecipeSampler(torch.utils.data.Sampler[int]):
         weights = np.array([self._dataset.renderer.branches[n].weight for n in pools])
         return weights / weights.sum()
 
-    def _balance(self, pools: dict[int, np.ndarray], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        # Steps of the golden ratio spread evenly, so the shares hold over any stretch of a pass.
-        points = (rng.random() + np.arange(len(self)) * _GOLDEN) % 1
+    def _balance(
+        self, pools: dict[int, np.ndarray], epoch: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        # Steps of the golden ratio spread evenly, so the shares hold over any stretch of a run.
+        points = ((np.arange(len(self)) + epoch * len(self) + self._seed % 2**20) * _GOLDEN) % 1
         branches = np.array(list(pools))[np.searchsorted(np.cumsum(self._shares(pools))[:-1], points, side="right")]
         indices = np.empty(len(self), np.int64)
         for branch, pool in pools.items():

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from lerobot.datasets import language
-from lerobot.datasets.language_timeline import float32, identity, tool_names
+from lerobot.datasets.language_timeline import Rows, float32, identity
 from lerobot.datasets.recipe_bindings import Query
 from lerobot.utils.constants import LANGUAGE_COLUMNS, LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
 
 from ..columns import Chunk
+from ..events import tools_of
 from ..index import LanguageIndex
 from ..source import data_files
 from .report import EXAMPLES, Place, Report, StyleCoverage
@@ -71,7 +72,11 @@ class Audit:
                 self._persistent(chunk, start, stop, found)
             if len(changes := chunk.list_changes()):
                 self._note(chunk, changes, True, "lists_differ", "Persistent lists differ inside an episode.")
-            self._rows(chunk, LANGUAGE_EVENTS, chunk.events, chunk.event_frames.tolist(), found)
+            events = chunk.events
+            for row, numbers in events.kinds:
+                found[_kind_of(LANGUAGE_EVENTS, row)] = events.frames[numbers].tolist()
+                crowded = numbers[events.shared(numbers)]
+                self._duplicates(chunk, events.rows(crowded), events.frames[crowded].tolist())
             for kind, positions in found.items():
                 self._kind(chunk, Kind(*kind), positions)
             if coverage:
@@ -102,33 +107,27 @@ class Audit:
             else:
                 message = f"{style!r} rows lie between frames: they start on the next one, and emitted_at misses them."
                 self._note(chunk, here, False, "off_frame", message, "Export and import the labels to snap them.")
-        self._rows(chunk, LANGUAGE_PERSISTENT, rows, positions, found, stamps)
+        moments = defaultdict(list)
+        for row, position, stamp in zip(rows, positions, stamps, strict=True):
+            if not language.is_end_row(row):
+                kind = _kind_of(LANGUAGE_PERSISTENT, row)
+                found[kind].append(position)
+                moments[kind, stamp, position, kind[1] == "task_aug" and row.get("content")].append(row)
+        for (_, _, position, _), same in moments.items():
+            if len(same) > 1:
+                self._duplicates(chunk, same, [position] * len(same))
 
-    def _rows(
-        self, chunk: Chunk, column: str, rows: Any, positions: list[int], found: dict, moments: list | None = None
-    ) -> None:
-        """Sort rows into kinds, and find those of one kind at one moment."""
-        seen: dict[tuple, Any] = {}
-        for row, position, moment in zip(rows, positions, moments or positions, strict=True):
-            tools: tuple[str, ...] | None = ()
-            if row.get("tool_calls"):
-                try:
-                    tools = tool_names(row)
-                except ValueError:
-                    tools = None
-            elif moments and not row.get("content"):
-                continue
-            style = row.get("style")
-            kind = column, style, row.get("role"), row.get("camera"), tools
-            found[kind].append(position)
-            first = seen.setdefault((kind, moment, style == "task_aug" and row.get("content")), row)
-            if first is row or tools is None:
+    def _duplicates(self, chunk: Chunk, rows: Rows, positions: list[int]) -> None:
+        """Report the rows, all of one kind, that follow another at the same moment."""
+        firsts: dict[int, language.LanguageRow] = {}
+        for row, position in zip(rows, positions, strict=True):
+            first, style = firsts.setdefault(position, row), row.get("style") or NO_STYLE
+            if first is row or tools_of(row) is None:
                 continue
             if identity(first) == identity(row):
-                message = f"{style or NO_STYLE!r} rows are stored twice. They count once."
-                self._note(chunk, [position], False, "duplicate", message)
+                self._note(chunk, [position], False, "duplicate", f"{style!r} rows are stored twice. They count once.")
             else:  # With a recipe, it is an error only where a binding meets them.
-                message = f"Different {style or NO_STYLE!r} rows share a time, and no filter can tell them apart."
+                message = f"Different {style!r} rows share a time, and no filter can tell them apart."
                 self._note(chunk, [position], not self._has_recipe, "conflict", message)
 
     def _kind(self, chunk: Chunk, kind: Kind, positions: list[int]) -> None:
@@ -172,6 +171,11 @@ class Audit:
                 labelled |= LanguageIndex([query], [chunk], [], 0).finds(0)
             coverage.frames += int(labelled.sum())
             coverage.episodes = len(self._episodes[name])
+
+
+def _kind_of(column: str, row: language.LanguageRow) -> tuple:
+    """The fields of a `Kind`, as a plain tuple for speed."""
+    return column, row.get("style"), row.get("role"), row.get("camera"), tools_of(row)
 
 
 def _places(chunk: Chunk, positions: Any) -> list[Place]:

@@ -1,7 +1,7 @@
 """A dataset's frame files, read and rewritten one episode at a time."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -22,7 +22,7 @@ from lerobot.datasets.language import (
     parse_tool_calls,
 )
 from lerobot.datasets.language_timeline import float32
-from lerobot.utils.constants import LANGUAGE_COLUMNS, LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
+from lerobot.utils.constants import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
 
 from ..columns import FRAME_COLUMNS, from_table
 from ..source import data_files
@@ -30,9 +30,8 @@ from ..transaction import INFO
 from .cells import call_text
 from .model import Episode, Row
 
-_TYPES = {LANGUAGE_PERSISTENT: language_persistent_arrow_type(), LANGUAGE_EVENTS: language_events_arrow_type()}
+COLUMN_TYPES = {LANGUAGE_PERSISTENT: language_persistent_arrow_type(), LANGUAGE_EVENTS: language_events_arrow_type()}
 _READ_FRAMES = 1024
-_BLOCK_ROWS = 4096
 
 
 class DataFile(NamedTuple):
@@ -85,14 +84,14 @@ class Store:
         return found
 
     def episodes(self, file: DataFile) -> Iterator[tuple[int, Episode]]:
-        present = [name for name in _TYPES if name in file.schema.names]
+        present = [name for name in COLUMN_TYPES if name in file.schema.names]
         for name in present:
             _check_fields(file, name)
         for index, table in by_episode(file, [*FRAME_COLUMNS, *present]):
             chunk = from_table(table)
             counts = np.bincount(chunk.run).tolist()
             lists = [[(_time(row), _row(row)) for row in rows] for rows in chunk.persistent]
-            events = list(zip(chunk.event_frames.tolist(), map(_row, chunk.events), strict=True))
+            events = list(zip(chunk.events.frames.tolist(), map(_row, chunk.events.rows()), strict=True))
             yield index, Episode(chunk.timestamp, list(zip(counts, lists, strict=True)), events)
 
 
@@ -101,7 +100,7 @@ def open_parquet(path: Path, **options: Any) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(path, **options) as parquet:
             yield parquet
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError) as error:
         raise ValueError(f"Cannot use {path}: {error} Restore the file, or download it again.") from error
 
 
@@ -125,63 +124,6 @@ def by_episode(file: DataFile, columns: Sequence[str]) -> Iterator[tuple[int, pa
             held = [batch for batch in table.slice(length).to_batches() if len(batch)]
 
 
-def rewrite(file: DataFile, target: Path, episodes: Iterable[Episode] | None) -> Iterator[int]:
-    """Copy `file` with the language of `episodes`, or without the columns. Yields each episode once it is written."""
-    kept = [field for field in file.schema if field.name not in LANGUAGE_COLUMNS]
-    added = [] if episodes is None else [pa.field(*column) for column in _TYPES.items()]
-    schema = pa.schema([*kept, *added], file.schema.metadata)
-    language = iter(episodes or ())
-    # Statistics of nested columns prune no reads, and cost as much as writing the columns does.
-    flat = [field.name for field in kept if not pa.types.is_nested(field.type)]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with pq.ParquetWriter(
-        target, schema, compression="snappy", write_statistics=[*flat, *_repeated_leaves(added)]
-    ) as writer:
-        for index, table in by_episode(file, [field.name for field in kept]):
-            columns = [table[field.name] for field in kept]
-            if added:
-                episode = next(language)
-                columns += [_persistent_column(episode), _events_column(episode)]
-            writer.write_table(pa.Table.from_arrays(columns, schema=schema), row_group_size=len(table))
-            yield index
-
-
-def _repeated_leaves(added: list[pa.Field]) -> list[str]:
-    """`columns.read_language` skims the persistent column by its statistics."""
-    leaves = [f"{name}.list.element" if name == "tool_calls" else name for name in PERSISTENT_ROW_FIELDS]
-    return [f"{LANGUAGE_PERSISTENT}.list.element.{leaf}" for leaf in leaves if added]
-
-
-def _persistent_column(episode: Episode) -> pa.ChunkedArray:
-    """Each list on each of its frames. One small block is built, and stands for all the frames."""
-    blocks = []
-    for frames, stamped in episode.lists:
-        rows = [(row.role, row.content, row.style, t, row.camera, row.tool_calls) for t, row in stamped]
-        size = min(frames, 1 + _BLOCK_ROWS // (len(rows) or 1))
-        block = _lists(LANGUAGE_PERSISTENT, rows, np.array([0, len(rows)])).take(np.zeros(size, np.int32))
-        blocks += [block[: frames - done] for done in range(0, frames, size)]
-    return pa.chunked_array(blocks)
-
-
-def _events_column(episode: Episode) -> pa.Array:
-    offsets = np.searchsorted([frame for frame, _ in episode.events], np.arange(len(episode.times) + 1))
-    return _lists(LANGUAGE_EVENTS, [row for _, row in episode.events], offsets)
-
-
-def _lists(column: str, rows: Sequence[tuple[Any, ...]], offsets: np.ndarray) -> pa.Array:
-    kind = _TYPES[column]
-    fields = list(kind.value_type)
-    values = list(zip(*rows, strict=True)) or [()] * len(fields)
-    # pyarrow builds no JSON arrays from Python values, but casts text to them.
-    arrays = [
-        pa.array(cells, pa.list_(pa.string())).cast(field.type)
-        if field.name == "tool_calls"
-        else pa.array(cells, field.type)
-        for field, cells in zip(fields, values, strict=True)
-    ]
-    return pa.ListArray.from_arrays(offsets.astype(np.int32), pa.StructArray.from_arrays(arrays, fields=fields), kind)
-
-
 def _scan(path: Path) -> DataFile:
     with open_parquet(path) as parquet:
         schema, metadata = parquet.schema_arrow, parquet.metadata
@@ -193,7 +135,7 @@ def _scan(path: Path) -> DataFile:
     if len(lengths) < len(edges) - 1:
         raise ValueError(f"The frames of an episode are not together in {path}. Sort the file by `index`.")
     groups = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
-    typed = all(name in schema.names and schema.field(name).type == kind for name, kind in _TYPES.items())
+    typed = all(name in schema.names and schema.field(name).type == kind for name, kind in COLUMN_TYPES.items())
     return DataFile(path, lengths, schema, typed and [0, *accumulate(groups)] == edges)
 
 

@@ -87,8 +87,8 @@ def _lanes(episode: Episode) -> dict[tuple[bool, str], list[tuple[int, int, str]
                     except ValueError as error:
                         text = str(error)
                     lane.update((offset + n, text) for n in frames if text)
-        for row in chunk.events:
-            lane, at = labels.setdefault((True, row.get("style") or "tool call"), {}), offset + row["position"]
+        for row, position in zip(chunk.events.rows(), chunk.events.frames.tolist(), strict=True):
+            lane, at = labels.setdefault((True, row.get("style") or "tool call"), {}), offset + position
             lane[at] = f"{lane[at]}\n{_label(row)}" if at in lane else _label(row)
         offset += len(chunk)
     order = sorted(labels, key=lambda key: (key[0], key[1] != "subtask", key[1]))
