@@ -4,6 +4,7 @@ import json
 import math
 import re
 from datetime import time, timedelta
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -16,7 +17,7 @@ _NO_VALUE = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:\.\d*)?)")
 _SECONDS = re.compile(r"(\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(?:s|secs?|seconds?)?", re.IGNORECASE)
-_WHOLE = re.compile(r"\+?(\d{1,18})(?:[.,]0*)?")
+_WHOLE = re.compile(r"\+?\d{1,18}(?:[.,]\d{0,20})?(?:[eE]\+?\d{1,2})?")
 _DIGIT_GAP = re.compile(r"(?<=\d)[ '’\u00a0\u202f](?=\d{3}\b)")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _FORMULA = re.compile(r"[=+\-@#＝＋－＠\s]")
@@ -33,8 +34,11 @@ def whole(value: Any) -> int | None:
             return None
         if _GROUPED.fullmatch(text):
             raise ValueError(f"{value!r} could be a fraction or thousands. Write a whole number without separators.")
-        if match := _WHOLE.fullmatch(text):
-            return int(match[1])
+        if _WHOLE.fullmatch(text):
+            number = Decimal(text.replace(",", "."))
+            # A spreadsheet's 1.2E+03 has lost digits.
+            if number < 2**63 and number % 1 == 0 and int(number.as_tuple().exponent) <= 0:
+                return int(number)
     elif _missing(value):
         return None
     elif isinstance(value, Real) and not isinstance(value, bool) and 0 <= value < 2**63 and value % 1 == 0:  # type: ignore[operator]

@@ -93,7 +93,7 @@ class _Table:
                     self.done.mixed.append(index)
                 edges = Clock(episode.times, self._store.fps).edges
                 for label in sorted(to_labels(episode), key=_order):
-                    times: list[Any] = [label.start_frame, label.end_frame]
+                    times: list[Any] = [label.start, label.end]
                     if self._seconds:
                         times = [None if frame is None else round(edges[frame], 6) for frame in times]
                     self.done.rows += 1
@@ -101,7 +101,7 @@ class _Table:
 
 
 def _order(label: Label) -> tuple[int, bool, str]:
-    return label.start_frame or 0, label.row.style is None, label.row.style or ""
+    return label.start or 0, label.row.style is None, label.row.style or ""
 
 
 def _cells(label: Label) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -27,7 +28,7 @@ MAX_LINE = 4 * cells.MAX_TEXT
 _HEADER_WITHIN = 50
 _DECIMAL_COMMA = re.compile(r"[\d:]+,\d+")
 
-Table = str | Path | pd.DataFrame | pa.Table | Iterable[Mapping[str, Any]]
+type Table = str | Path | pd.DataFrame | pa.Table | Iterable[Mapping[str, Any]]
 
 
 def records(table: Table) -> Iterator[Record]:
@@ -97,7 +98,7 @@ def _lines(file: IO[str], path: Path) -> Iterator[str]:
 
 def _parse_json(text: str, path: Path, line: int | None = None) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
+        return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         hint = " If it has one object on each line, name it .jsonl." if error.msg == "Extra data" and not line else ""
         place = f"line {line or error.lineno}, column {error.colno}"
@@ -112,6 +113,9 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(result) < len(pairs) and (twice := [key for key, value in pairs if result[key] != value]):
         raise ValueError(f"an object has the key {twice[0]!r} twice. Keep one")
     return result
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
 
 
 def _from_delimited(lines: Iterator[str], path: Path) -> Iterator[Record]:
@@ -129,10 +133,11 @@ def _from_delimited(lines: Iterator[str], path: Path) -> Iterator[Record]:
         # Between semicolons, a comma is a decimal comma.
         times = [name for name in header if delimiter == ";" and column_for(name) in ("start", "end")]
         comma, dotted = False, None
+        unshield = lru_cache(1024)(cells.unshield)
         number = skipped + reader.line_num + 1
         for raw in reader:
             where, number = f"line {number}", skipped + reader.line_num + 1
-            row = [cells.unshield(cell) if cell else cell for cell in raw]
+            row = list(map(unshield, raw))
             if row[: len(header)] == header or (row and raw[0].startswith("#") and not any(row[1:])):
                 continue
             if any(row[len(header) :]):

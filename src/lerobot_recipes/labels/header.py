@@ -29,6 +29,11 @@ def check_header(headings: Iterable[object]) -> None:
     """Refuse a heading that would be ignored, though it looks meant for a column that the table lacks."""
     headings = list(headings)
     present = {column_for(heading) for heading in headings}
+    if headings and not present & {"content", "say", "tool_calls"}:
+        raise ValueError(
+            f"None of {', '.join(map(repr, headings)):.200} holds the text. Name that column `content`, "
+            "or choose a source with --from."
+        )
     for heading in headings:
         if column_for(heading):
             continue

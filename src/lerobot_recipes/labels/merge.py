@@ -4,6 +4,8 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
 
 from lerobot.datasets.language import (
     CAMERA_PREFIX,
@@ -17,7 +19,7 @@ from lerobot.datasets.language import (
 )
 from lerobot.utils.constants import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
 
-from .model import NO_STYLE, Episode, Label, Problems, Row, Stamped
+from .model import NO_STYLE, Episode, Label, Packed, Problems, Row, Span, Stamped
 from .spans import Clock, to_labels, to_rows
 from .storage import Store
 from .summary import Summary
@@ -28,6 +30,8 @@ MAX_REPEATED_BYTES = 2**31 - 1
 
 _DEFAULT_ROLES = {"task_aug": "user", "interjection": "user", "vqa": None}
 Style = str | None
+Placed = tuple[str, tuple[Any, ...]]
+"""A place in the source, and the fields of a `Label`."""
 Kind = tuple[Style, str | None, str | None, str | None]
 
 
@@ -39,81 +43,89 @@ class Merger:
     summary: Summary
     _kinds: dict[Kind, tuple[str, str | None, str]] = field(default_factory=dict)
 
-    def merge(self, index: int, episode: Episode, labels: list[Label]) -> Episode:
+    def merge(self, index: int, episode: Episode, labels: list[Packed]) -> Episode:
         """The episode with its new rows, or the same object if they are the old ones."""
         clock = Clock(episode.times, self.store.fps)
-        stored: dict[Style, set[tuple[object, ...]]] = defaultdict(set)
+        stored: dict[Style, set[Label]] = defaultdict(set)
         for label in to_labels(episode):
-            stored[label.row.style].add(label[1:])
-        given: dict[Style, list[Label]] = defaultdict(list)
-        for label in labels:
+            stored[label.row.style].add(label)
+        given: dict[Style, list[Placed]] = defaultdict(list)
+        spelling = cache(lambda style: style if style in stored else _spelling(style))
+        for where, row, start, end, start_time, end_time, column in labels:
             try:
-                label = clock.snap(label)
+                start, end = clock.snap(start, end, start_time, end_time)
             except ValueError as error:
-                self.problems.add(label.where, f"{error} (episode {index})")
+                self.problems.add(where, f"{error} (episode {index})")
             else:
-                style = label.row.style
-                given[style if style is None or style in stored else _spelling(style)].append(label)
+                given[spelling(row[2])].append((where, (row, start, end, column)))
 
         mixed = mixed_styles(episode)
         persistent: dict[Style, Stamped] = {}
         events: dict[Style, list[tuple[int, Row]]] = {}
         for style, group in given.items():
             # What an export gave is left as it is stored, with any oddity that a table cannot express.
-            if style not in mixed and self._is_untouched(group, stored.get(style)):
+            if style not in mixed and style in stored and self._is_untouched(group, stored[style]):
                 self.summary.styles[style].unchanged.append(index)
                 continue
             spans, points = self._sort_out(style, group, clock.frames)
+            if not points and all(row.blank for _, row, _, _ in spans):  # Never erase a style by accident.
+                for where, *_ in spans:
+                    self.problems.add(
+                        where, f"No {style} row of this episode has text. To delete a style, use `remove`."
+                    )
+                continue
             if spans and not clock.increasing:
-                self.problems.add(spans[0].where, f"The timestamps of episode {index} do not increase. Repair them.")
+                self.problems.add(spans[0][0], f"The timestamps of episode {index} do not increase. Repair them.")
             rows = to_rows(spans, clock.frames, self.extend, self.summary.untidy)
             persistent[style] = [(clock.edges[frame], row) for frame, row in rows]
-            events[style] = list(dict.fromkeys((point.start_frame or 0, point.row) for point in points))
+            events[style] = list(dict.fromkeys((frame, row) for _, row, frame, _ in points))
         merged = replace_styles(index, episode, persistent, events, self.summary)
         if merged is not episode:
             self._check_size(index, merged)
         return merged
 
-    def _is_untouched(self, group: list[Label], stored: set[tuple[object, ...]] | None) -> bool:
+    def _is_untouched(self, group: list[Placed], stored: set[Label]) -> bool:
         return (
-            stored == {label[1:] for label in group}
-            and all(label.row.role and label.start_frame is not None for label in group)
-            and not (self.extend and any(label.end_frame is not None for label in group))
+            stored == {label for _, label in group}
+            and all(label.row.role and label.start is not None for label in stored)
+            and not (self.extend and any(label.end is not None for label in stored))
         )
 
-    def _sort_out(self, style: Style, group: list[Label], frames: int) -> tuple[list[Label], list[Label]]:
+    def _sort_out(self, style: Style, group: list[Placed], frames: int) -> tuple[list[Span], list[Span]]:
         """The sound labels of one style, completed: its spans, and its events."""
         untidy = self.summary.untidy
-        columns: dict[str, list[Label]] = {LANGUAGE_PERSISTENT: [], LANGUAGE_EVENTS: []}
-        for where, row, start, end, _, _, column in group:
+        spans: list[Span] = []
+        events: list[Span] = []
+        for where, ((role, content, _, camera, calls), start, end, column) in group:
             try:
-                kind = style, row.role, row.camera, column
-                if kind not in self._kinds:
-                    self._kinds[kind] = self._complete(*kind)
-                role, camera, column = self._kinds[kind]
+                kind = style, role, camera, column
+                role, camera, column = self._kinds.get(kind) or self._kinds.setdefault(kind, self._complete(*kind))
                 if start is None and style != "task_aug":
                     raise ValueError("No start. Give `start` in seconds, or `start_frame`.")
-                if style is None and not row.tool_calls:
+                if style is None and not calls:
                     raise ValueError("A row without a style must be a tool call. Give it a style.")
+                if column == LANGUAGE_EVENTS and not (content or calls):
+                    raise ValueError("An event needs content or a tool call. Fill it in, or delete the row.")
                 if column == LANGUAGE_EVENTS and start == frames:
                     raise ValueError("The event lies past the episode's last frame. Frames count from 0.")
-                if column == LANGUAGE_EVENTS and row.blank:
-                    raise ValueError("An event needs content or a tool call. Fill it in, or delete the row.")
             except ValueError as error:
                 self.problems.add(where, str(error))
                 continue
             start = start or 0
+            span = where, Row(role, content, style, camera, calls), start, end
             if column == LANGUAGE_EVENTS:
-                untidy["event_ends"] += end is not None and end > start + 1
+                events.append(span)
+                if end is not None and end > start + 1:
+                    untidy["event_ends"] += 1
             elif end == start:
                 untidy["empty"] += 1
-                continue
             else:
-                untidy["blank"] += row.blank
-            columns[column].append(Label(where, Row(role, row.content, style, camera, row.tool_calls), start, end))
-        for labels in columns.values():
-            self._check_distinct(style, labels)
-        return columns[LANGUAGE_PERSISTENT], columns[LANGUAGE_EVENTS]
+                spans.append(span)
+                if not (content or calls):
+                    untidy["blank"] += 1
+        self._check_distinct(style, spans)
+        self._check_distinct(style, events)
+        return spans, events
 
     def _complete(
         self, style: Style, role: str | None, camera: str | None, column: str | None
@@ -137,11 +149,11 @@ class Merger:
 
     def _camera(self, name: str | None) -> str:
         declared = self.store.cameras
-        if name in declared:
+        if name and name in declared:
             return name
         # Rows may name a camera whose video was dropped from the dataset.
         cameras = declared | {key for key in self.store.event_values["camera"] if key.startswith(CAMERA_PREFIX)}
-        if name in cameras:
+        if name and name in cameras:
             return name
         matches = sorted(key for key in cameras if name is None or f".{key}".lower().endswith(f".{name.lower()}"))
         if len(matches) == 1:
@@ -152,10 +164,12 @@ class Merger:
             raise ValueError(f"Unknown camera {name!r}. The dataset has no {CAMERA_PREFIX}* cameras.")
         raise ValueError(unknown("camera", name, (key.removeprefix(CAMERA_PREFIX) for key in cameras)))
 
-    def _check_distinct(self, style: Style, labels: list[Label]) -> None:
+    def _check_distinct(self, style: Style, spans: list[Span]) -> None:
         """Refuse different rows on one frame that no role, camera or tool name picks out."""
+        if len({(start, row.role, row.camera) for _, row, start, _ in spans}) == len(spans):
+            return
         slots: dict[tuple[object, ...], dict[Row, str]] = defaultdict(dict)
-        for where, row, start, *_ in labels:
+        for where, row, start, _ in spans:
             slot = slots[start, row.role, row.camera]
             if row in slot:
                 self.summary.untidy["duplicates"] += 1
@@ -200,8 +214,8 @@ def replace_styles(
         changed.append(style)
         before, after = len(old) + len(old_events), len(stamped) + len(events[style])
         (change.added if not before else change.replaced if after else change.removed).append(index)
-        change.old_rows += before
-        change.new_rows += after
+        change.old_rows += sum(not row.blank for _, row in old) + len(old_events)
+        change.new_rows += sum(not row.blank for _, row in stamped) + len(events[style])
     if not changed and (mixed or len(episode.lists) == 1):  # Lists that differ only in spelling become one.
         return episode
 
@@ -223,8 +237,8 @@ def mixed_styles(episode: Episode) -> set[Style]:
     return {row.style for other in others for _, row in first ^ other}
 
 
-def _spelling(style: str) -> Style:
-    lower = style.lower()
+def _spelling(style: Style) -> Style:
+    lower = (style or NO_STYLE).lower()
     return None if lower == NO_STYLE else lower if lower in known_styles() else style
 
 

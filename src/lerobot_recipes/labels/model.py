@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -31,16 +32,23 @@ class Row(NamedTuple):
 
 
 class Label(NamedTuple):
-    """A row of the label table. A time is in frames, in seconds, both or neither."""
+    """A row with its frames. The end is exclusive, and `None` means "until the next label"."""
 
-    where: str
     row: Row
-    start_frame: int | None
-    end_frame: int | None = None
-    start: float | None = None
-    end: float | None = None
+    start: int | None
+    end: int | None = None
     column: str | None = None
+    """Set only for a style of the dataset's own."""
 
+
+Packed = tuple[Any, ...]
+"""A parsed table row: its place, `Row`'s fields, start and end frames, start and end seconds, and column.
+
+Plain tuples are several times quicker than named ones to make and to pickle.
+"""
+
+Span = tuple[str, Row, int, int | None]
+"""A checked label: its place, row, first frame and end."""
 
 Stamped = list[tuple[float | None, Row]]
 """Persistent rows after their times. Only a damaged row has no time."""
@@ -97,6 +105,7 @@ class Spool[T]:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
+        self._reading = threading.Lock()
         self._offsets: dict[int, list[int]] = defaultdict(list)
 
     def add(self, episode: int, values: list[T]) -> None:
@@ -109,8 +118,9 @@ class Spool[T]:
     def __getitem__(self, episode: int) -> list[T]:
         values = []
         for offset in self._offsets.get(episode, ()):
-            self._file.seek(offset)
-            values += pickle.load(self._file)
+            with self._reading:
+                self._file.seek(offset)
+                values += pickle.load(self._file)
         return values
 
 

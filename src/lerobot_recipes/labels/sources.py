@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from urllib.parse import unquote
 
 from lerobot.datasets.language import unknown
 
+from .cells import whole
 from .files import Table, load_json, records
 from .model import NO_STYLE, LabelError, Record
 from .storage import Store, by_episode, open_parquet
@@ -77,8 +79,8 @@ def _sarm(store: Store, track: str | None) -> Iterator[Record]:
     episodes: list[dict[str, Any]] = []
     for path in sorted(store.root.glob("meta/episodes/*/*.parquet")):
         with open_parquet(path) as parquet:
-            names = [name for name in parquet.schema_arrow.names if "subtask_" in name and "/" not in name]
-            episodes += parquet.read(["episode_index", *names]).to_pylist()
+            columns = [name for name in parquet.schema_arrow.names if "subtask_" in name and "/" not in name]
+            episodes += parquet.read(["episode_index", *columns]).to_pylist()
     prefixes = {"sparse": ("sparse_", ""), "dense": ("dense_",)}
     found = [name for name in prefixes if any(e.get(f"{p}subtask_names") for e in episodes for p in prefixes[name])]
     for episode in episodes if found else ():
@@ -97,7 +99,7 @@ def _sarm(store: Store, track: str | None) -> Iterator[Record]:
 
 
 def _annotation_space(content: dict[str, Any]) -> Iterator[Record]:
-    if content.get("version", 1) not in (1, 2):
+    if str(content.get("version", 1)) not in ("1", "2", "1.0", "2.0"):
         raise LabelError(f"The annotations have version {content['version']!r}. Only 1 and 2 can be read.")
     for episode, entry in content["episodes"].items():
         for number, atom in enumerate(entry.get("atoms") or (), 1):
@@ -138,13 +140,18 @@ def _label_studio(entries: list[Any], track: str | None, fps: float) -> Iterator
             where = f"entry {number} region {step}"
             for part in region["ranges"]:
                 for text in region.get("timelinelabels") or [None]:
-                    start, end = part["start"] - 1, part["end"]
-                    if start < 0:
-                        raise LabelError(f"{where} starts at frame {part['start']}, but Label Studio counts from 1.")
+                    start, end = _frame(where, part["start"]) - 1, _frame(where, part["end"])
                     if rate and (own := float(rate[1])) != fps:
                         yield where, {"episode": ids, "content": text, "start": start / own, "end": end / own}
                     else:
                         yield where, _span(ids, text, start, end)
+
+
+def _frame(where: str, value: Any) -> int:
+    with suppress(ValueError):
+        if number := whole(value):
+            return number
+    raise LabelError(f"{where}: {value!r:.80} is not a frame. Label Studio counts from 1.")
 
 
 def _timelines(entry: dict[str, Any], number: int) -> tuple[Ids, dict[str, list[Any]]]:

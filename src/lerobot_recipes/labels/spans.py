@@ -11,7 +11,7 @@ import numpy as np
 from lerobot.datasets.language import known_styles
 from lerobot.utils.constants import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
 
-from .model import Episode, Label, Row
+from .model import Episode, Label, Row, Span
 
 
 class Clock:
@@ -27,11 +27,12 @@ class Clock:
     def _halfway(self) -> list[float]:
         # The margin sends a time halfway between two frames to the first, however float32 rounded them.
         edges = np.array([self.edges[0] - self._step, *self.edges, self.edges[-1] + self._step])
-        return ((edges[:-1] + edges[1:]) / 2 + self._step / 100).tolist()
+        return ((edges[:-1] + edges[1:]) / 2 + self._step / 1000).tolist()
 
-    def snap(self, label: Label) -> Label:
-        """The label in frames. Its end may lie past the episode's."""
-        where, row, start, end, start_time, end_time, column = label
+    def snap(
+        self, start: int | None, end: int | None, start_time: float | None, end_time: float | None
+    ) -> tuple[int | None, int | None]:
+        """The start and end in frames. The end may lie past the episode's, and an empty span right on it."""
         if start_time is not None:
             nearest = self._nearest(start_time)
             if nearest == self.frames and start_time < self.edges[-1] - self._step / 100:
@@ -39,13 +40,12 @@ class Clock:
             start = _agreed("start", start, nearest)
         if end_time is not None:
             end = _agreed("end", end and min(end, self.frames + 1), self._nearest(end_time))
-        if start is None:
-            return label
-        if start > self.frames or (start == self.frames and end != start and not row.blank):
-            raise ValueError(self._past_the_end(start_time))
-        if end is not None and end < start:
-            raise ValueError("The label ends before it starts. Swap the two, or leave the end empty.")
-        return label if start_time is end_time is None else Label(where, row, start, end, column=column)
+        if start is not None:
+            if start >= self.frames and not start == end == self.frames:
+                raise ValueError(self._past_the_end(start_time))
+            if end is not None and end < start:
+                raise ValueError("The label ends before it starts. Swap the two, or leave the end empty.")
+        return start, end
 
     def _nearest(self, t: float) -> int:
         if (frame := bisect_left(self._halfway, t) - 1) < 0:
@@ -65,13 +65,11 @@ def _agreed(edge: str, frame: int | None, nearest: int) -> int:
     return nearest
 
 
-def to_rows(spans: Iterable[Label], frames: int, extend: bool, untidy: Counter[str]) -> list[tuple[int, Row]]:
+def to_rows(spans: Iterable[Span], frames: int, extend: bool, untidy: Counter[str]) -> list[tuple[int, Row]]:
     """One style's rows, each after its frame. On each frame, the latest start among the spans that cover it wins."""
-    groups: dict[int, list[Label]] = defaultdict(list)
-    for span in spans:
-        assert span.start_frame is not None
-        if span.start_frame < frames:
-            groups[span.start_frame].append(span)
+    groups: dict[int, list[tuple[Row, int | None]]] = defaultdict(list)
+    for _, row, start, stop in spans:
+        groups[start].append((row, stop))
     result: list[tuple[int, Row]] = []
     covering: list[tuple[int, list[Row]]] = []
 
@@ -80,12 +78,14 @@ def to_rows(spans: Iterable[Label], frames: int, extend: bool, untidy: Counter[s
             result.append((frame, Row(last.role, None, last.style, None, None)))
 
     for start, following in pairwise([*sorted(groups), frames]):
-        group = [span for span in groups[start] if not span.row.blank] or groups[start]
-        end = max(following if span.end_frame is None else min(span.end_frame, frames) for span in group)
-        covering = [entry for entry in covering if entry[0] > start]
-        untidy["overlaps"] += bool(covering)
-        untidy["clipped"] += sum((span.end_frame or 0) > frames for span in group)
-        covering.append((end, [row for row in dict.fromkeys(span.row for span in group) if not row.blank]))
+        group = [span for span in groups[start] if not span[0].blank]
+        stops = [stop for _, stop in group or groups[start]]
+        end = max(following if stop is None else stop for stop in stops)
+        if covering := [entry for entry in covering if entry[0] > start]:
+            untidy["overlaps"] += 1
+        if end > frames:
+            untidy["clipped"] += 1
+        covering.append((end, list(dict.fromkeys(row for row, _ in group))))
         frame = start
         while frame < following and covering:
             end, rows = covering[-1]
@@ -116,16 +116,16 @@ def to_labels(episode: Episode) -> Iterator[Label]:
                 rows[_plain(row)] = None
     for style, by_time in marks.items():
         column = None if style is None or style in known else LANGUAGE_PERSISTENT
-        yield from (Label("", row, None, column=column) for row in by_time.pop(None, ()))
+        yield from (Label(row, None, column=column) for row in by_time.pop(None, ()))
         # A row between two frames is first active on the later one.
         steps = [(bisect_left(times, t), by_time[t]) for t in sorted(t for t in by_time if t is not None)]
         for (start, rows), (following, next_rows) in pairwise([*steps, (frames, {})]):
             end = following if following == start or (following < frames and not next_rows) else None
             if style == "task_aug" and end == start:  # Paraphrases count whatever their time.
                 start, end = min(start, frames - 1), None
-            yield from (Label("", row, start, end, column=column) for row in rows)
+            yield from (Label(row, start, end, column=column) for row in rows)
     for frame, row in dict.fromkeys((frame, _plain(row)) for frame, row in episode.events):
-        yield Label("", row, frame, column=None if row.style is None or row.style in known else LANGUAGE_EVENTS)
+        yield Label(row, frame, column=None if row.style is None or row.style in known else LANGUAGE_EVENTS)
 
 
 def _plain(row: Row) -> Row:

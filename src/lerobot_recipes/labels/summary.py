@@ -9,7 +9,7 @@ from pathlib import Path
 
 @dataclass
 class StyleChange:
-    """The episodes in which a style was named, by outcome, and its rows before and after in those that changed."""
+    """The episodes in which a style was named, by outcome, and its labels before and after in those that changed."""
 
     added: list[int] = field(default_factory=list)
     replaced: list[int] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Summary:
                 for verb in ("added", "replaced", "removed", "unchanged")
                 if (episodes := getattr(change, verb))
             ]
-            rows = f" ({change.old_rows:,} rows before, {change.new_rows:,} now)"
+            rows = f" (labels: {change.old_rows:,} before, {change.new_rows:,} now)"
             lines.append(
                 f"{style or 'tool calls'}: {'; '.join(outcomes)}{rows if change.old_rows + change.new_rows else ''}"
             )

@@ -1,8 +1,12 @@
 """Turn a reader's records into labels, filed by episode."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +14,11 @@ from lerobot.utils.constants import LANGUAGE_COLUMNS
 
 from . import cells, files
 from .header import check_header, column_for
-from .model import NO_STYLE, Label, LabelError, Problems, Record, Row, Spool
+from .model import NO_STYLE, LabelError, Packed, Problems, Record, Spool
 from .summary import Summary
 
 EpisodeMap = Mapping[Any, int | None] | str | Path
-_BATCH = 20_000
+_BATCH = 8192
 
 
 class EpisodeIds:
@@ -35,7 +39,7 @@ class EpisodeIds:
 
     @staticmethod
     def _entries(given: EpisodeMap) -> Iterable[tuple[str, Any, Any]]:
-        loaded = files.load_json(Path(given)) if str(given).lower().endswith(".json") else given
+        loaded = files.load_json(Path(str(given)).expanduser()) if str(given).lower().endswith(".json") else given
         if isinstance(loaded, Mapping):
             yield from ((f"key {key!r}", key, value) for key, value in loaded.items())
             return
@@ -79,7 +83,7 @@ class EpisodeIds:
         return found.pop()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ids:
     """What another tool calls an episode."""
 
@@ -89,7 +93,8 @@ class Ids:
 
 
 def _id(value: Any) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    """An id as text, less the `.0` that pandas and spreadsheets put after whole numbers."""
+    return re.sub(r"^(\d+)\.0$", r"\1", str(value).strip())
 
 
 @dataclass
@@ -101,77 +106,94 @@ class TableParser:
     fps: float | None
     problems: Problems
     summary: Summary
-    _layouts: dict[tuple[Any, ...], list[tuple[Any, str, Callable[[Any], Any]]]] = field(default_factory=dict)
 
-    def parse(self, records: Iterable[Record], into: Spool[Label]) -> None:
-        pending: dict[int, list[Label]] = defaultdict(list)
+    def parse(self, records: Iterable[Record], into: Spool[Packed]) -> None:
         claimed: dict[int, Ids] = {}
-        count = 0
-        for count, (where, record) in enumerate(records, 1):
-            try:
-                if not (values := self._values(record)):
-                    continue
-                if (episode := self.episodes(ids := values.get("episode"))) is None:
-                    self.summary.skipped += 1
-                    continue
-                if isinstance(ids, Ids) and claimed.setdefault(episode, ids) is not ids:
-                    raise ValueError(f"Episode {episode} is labelled by more than one entry. Keep one.")
-                pending[episode] += self._labels(where, values)
-            except ValueError as error:
-                self.problems.add(where, str(error))
-            if count > files.MAX_ROWS:
+        episode_of = lru_cache(_BATCH, typed=True)(self.episodes)
+        for number, batch in enumerate(batched(records, _BATCH)):
+            if number * _BATCH + len(batch) > files.MAX_ROWS:
                 raise LabelError(f"There are more than the limit of {files.MAX_ROWS:,} rows. Import them in parts.")
-            if count % _BATCH == 0:
-                _flush(pending, into)
-        _flush(pending, into)
+            labels: dict[int, list[Packed]] = defaultdict(list)
+            for where, values in self._rows(batch):
+                try:
+                    if (episode := episode_of(ids := values[0])) is None:
+                        self.summary.skipped += 1
+                    elif isinstance(ids, Ids) and claimed.setdefault(episode, ids) is not ids:
+                        raise ValueError(f"Episode {episode} is labelled by more than one entry. Keep one.")
+                    else:
+                        labels[episode] += self._labels(where, *values)
+                except ValueError as error:
+                    self.problems.add(where, str(error))
+            for episode, packed in labels.items():
+                into.add(episode, packed)
 
-    def _values(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """The cells that are not empty, parsed, by column."""
-        if not isinstance(record, dict | Mapping):
-            raise ValueError("A row must be an object with keys such as episode, start and label.")
-        if (layout := self._layouts.get(headings := tuple(record))) is None:
+    def _rows(self, batch: Sequence[Record]) -> Iterator[tuple[str, tuple[Any, ...]]]:
+        """The parsed cells of each sound row that is not empty, in the order of `_PARSERS`."""
+        places, rows = map(list, zip(*batch, strict=True))
+        faults: dict[int, str] = {}
+        for position, row in enumerate(rows):
+            if not isinstance(row, (dict, Mapping)):
+                faults[position] = "A row must be an object with keys such as episode, start and label."
+                rows[position] = {}
+        headings = list(dict.fromkeys(chain.from_iterable(rows)))
+        try:
             check_header(headings)
-            self.summary.ignored_columns |= {str(key) for key in headings if key and not column_for(key)}
-            layout = [(key, column, _PARSERS[column]) for key in headings if (column := column_for(key))]
-            if headings and not any(column in ("content", "say", "tool_calls") for _, column, _ in layout):
-                raise ValueError("No column holds the text. Name it `content`, or choose a source with --from.")
-            self._layouts[headings] = layout
-        values: dict[str, Any] = {}
-        for key, column, parse in layout:
-            if (cell := record[key]) is None or (isinstance(cell, str) and not cell):
-                continue
-            try:
-                value = parse(cell)
-            except ValueError as error:
-                raise ValueError(f"{key}: {error}") from error
-            if value is not None and values.setdefault(column, value) != value:
-                raise ValueError(f"More than one column gives the {column}, among them {key!r}. Keep one.")
-        return values
+        except ValueError as error:
+            self.problems.add("the columns", str(error))
+            self.problems.raise_any()
+        self.summary.ignored_columns |= {str(key) for key in headings if key and not column_for(key)}
 
-    def _labels(self, where: str, values: dict[str, Any]) -> list[Label]:
-        get = values.get
+        columns: dict[str, list[Any]] = {}
+        for key in headings:
+            if column := column_for(key):
+                values = _parse_column(key, _PARSERS[column], [row.get(key) for row in rows], faults)
+                if (earlier := columns.setdefault(column, values)) is values:
+                    continue
+                for position, value in enumerate(values):
+                    if earlier[position] is None:
+                        earlier[position] = value
+                    elif value not in (None, earlier[position]):
+                        faults[position] = f"More than one column gives the {column}, among them {key!r}. Keep one."
+        for position, fault in sorted(faults.items()):
+            self.problems.add(places[position], fault)
+        empty = (None,) * len(_PARSERS)
+        blank = [None] * len(rows)
+        parsed = zip(places, zip(*(columns.get(name, blank) for name in _PARSERS), strict=True), strict=True)
+        return (row for position, row in enumerate(parsed) if row[1] != empty and position not in faults)
+
+    def _labels(self, where: str, *values: Any) -> list[Packed]:
+        _, content, say, calls, column, style, role, camera, start, end, start_frame, end_frame = values
         if self.fps:
-            for edge in ("start", "end"):
-                if (frame := values.pop(f"{edge}_frame", None)) is not None:
-                    values.setdefault(edge, frame / self.fps)
-        content, calls, say = get("content"), get("tool_calls"), get("say")
-        labels = []
+            start = start if start_frame is None else start_frame / self.fps
+            end = end if end_frame is None else end_frame / self.fps
+            start_frame = end_frame = None
+        labels: list[Packed] = []
         if content or calls or not say:
-            style = get("style", None if calls and not content else self.style)
-            row = Row(get("role"), content, None if style == NO_STYLE else style, get("camera"), calls)
-            labels.append(
-                Label(where, row, get("start_frame"), get("end_frame"), get("start"), get("end"), get("column"))
-            )
+            style = style or (None if calls and not content else self.style)
+            row = role, content, None if style == NO_STYLE else style, camera, calls
+            labels.append((where, row, start_frame, end_frame, start, end, column))
         if say:
-            row = Row("assistant", None, None, None, cells.speech(say))
-            labels.append(Label(where, row, get("start_frame"), start=get("start")))
+            row = "assistant", None, None, None, cells.speech(say)
+            labels.append((where, row, start_frame, None, start, None, None))
         return labels
 
 
-def _flush(pending: dict[int, list[Label]], into: Spool[Label]) -> None:
-    for episode, labels in pending.items():
-        into.add(episode, labels)
-    pending.clear()
+def _parse_column(key: object, parse: Callable[[Any], Any], column: list[Any], faults: dict[int, str]) -> list[Any]:
+    with suppress(ValueError, TypeError):  # Most cells repeat. A bad or unhashable one takes the slow way.
+        return list(map(lru_cache(None, typed=True)(parse), column))
+    values: list[Any] = [None] * len(column)
+    for position, cell in enumerate(column):
+        try:
+            values[position] = parse(cell)
+        except ValueError as error:
+            faults.setdefault(position, f"{key}: {error}")
+    return values
+
+
+def _episode(value: Any) -> Ids | str | None:
+    if isinstance(value, Ids):
+        return value
+    return _id(value) if cells.name(value) else None
 
 
 def _column(value: Any) -> str | None:
@@ -182,7 +204,7 @@ def _column(value: Any) -> str | None:
 
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
-    "episode": lambda value: None if value != value else value,
+    "episode": _episode,
     "content": cells.text,
     "say": cells.text,
     "tool_calls": cells.tool_calls,

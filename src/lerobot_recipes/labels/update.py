@@ -3,11 +3,14 @@
 import copy
 import errno
 import json
-from collections.abc import Callable, Collection, Iterable
+import os
 import shutil
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 from typing import Any, Literal
 
 from rich.progress import Progress
@@ -22,10 +25,13 @@ from .files import Table
 from .merge import Merger, replace_styles
 from .model import NO_STYLE, Episode, LabelError, Problems, Spool, spool
 from .sources import read_source
-from .storage import DataFile, Store, rewrite
+from .storage import DataFile, Store
 from .summary import Summary, episode_ranges
 from .table import EpisodeIds, EpisodeMap, TableParser
 from .tools import Tools
+from .writer import rewrite
+
+_WRITERS = 4
 
 
 def write_labels(
@@ -66,7 +72,7 @@ def write_labels(
             problems = copy.deepcopy(faults)
             for episode in sorted(named - job.episodes):
                 for label in table[episode]:
-                    problems.add(label.where, _no_such_episode(episode, job.episodes))
+                    problems.add(label[0], _no_such_episode(episode, job.episodes))
             merger = Merger(job.store, gaps == "extend", problems, job.summary)
             job.edit(named, lambda index, episode: merger.merge(index, episode, table[index]))
             problems.raise_any()
@@ -184,11 +190,20 @@ class _Job:
         if not self.summary.changed:
             return
         task = self.bar.add_task("Writing", total=sum(len(file.lengths) for file in self.files))
-        language = self.language
-        for file in self.files:
+        language, stop = self.language, Event()
+
+        def write_file(file: DataFile) -> None:
             episodes = None if language is None else (language[index][0] for index in file.lengths)
-            for _ in rewrite(file, folder / file.path.relative_to(self.store.root), episodes):
-                self.bar.advance(task)
+            with closing(rewrite(file, folder / file.path.relative_to(self.store.root), episodes)) as written:
+                while not stop.is_set() and next(written, None) is not None:
+                    self.bar.advance(task)
+
+        with ThreadPoolExecutor(min(_WRITERS, os.cpu_count() or 1)) as pool:
+            try:
+                for done in as_completed([pool.submit(write_file, file) for file in self.files]):
+                    done.result()
+            finally:
+                stop.set()
         (folder / INFO).parent.mkdir(exist_ok=True)
         (folder / INFO).write_text(json.dumps(self.info, indent=4))
 
