@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 
@@ -27,7 +28,10 @@ def isolated(function: Callable[..., Any], *arguments: Any, stock: bool = False)
 
 def peak_mb() -> float:
     """This process's peak resident memory so far."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    # On Linux, `ru_maxrss` starts at the parent's peak.
+    if sys.platform == "linux":
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from datasets.packaged_modules.parquet.parquet import Parquet
 
 import lerobot
 from lerobot.datasets import LeRobotDataset, StreamingLeRobotDataset, factory
@@ -42,6 +43,7 @@ STOCK = Path(lerobot.__file__).parent
                 "self._make_episode_item(",
             ],
         ),
+        (Parquet, ["def _generate_tables(self, files", "yield Key(file_idx, batch_idx), self._cast_table("]),
         (factory, ["= LeRobotDataset(", "= StreamingLeRobotDataset("]),
         (
             lerobot_train,
@@ -53,7 +55,7 @@ STOCK = Path(lerobot.__file__).parent
             ],
         ),
     ],
-    ids=["dataset", "reader", "stream", "factory", "script"],
+    ids=["dataset", "reader", "stream", "builder", "factory", "script"],
 )
 def test_patch_points(owner, uses):
     source = inspect.getsource(owner)

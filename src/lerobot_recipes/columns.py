@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,14 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The frames' order by run and time, and `complex(run, time)` in that order, so one search covers all runs."""
+        moments = self.run.astype(complex)
+        moments.imag = np.nan_to_num(self.timestamp)
+        order = np.argsort(moments, kind="stable")
+        return order, moments[order]
 
     def episode_spans(self) -> list[tuple[int, int]]:
         """The positions where each episode starts and stops."""

@@ -35,7 +35,7 @@ class Events:
     def __init__(self, lists: pa.Array | pa.ChunkedArray) -> None:
         rows, self.frames = flatten(lists)
         """The position of each row's frame."""
-        self._rows = pa.chunked_array([rows]) if isinstance(rows, pa.Array) else rows
+        self._rows = pa.chunked_array(rows if isinstance(rows, pa.ChunkedArray) else [rows])
 
     def rows(self, numbers: np.ndarray | None = None) -> list[LanguageRow]:
         return (self._rows if numbers is None else self._rows.take(numbers)).to_pylist()

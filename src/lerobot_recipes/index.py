@@ -140,15 +140,14 @@ class LanguageIndex:
         ids = np.zeros(len(chunk), np.int64)
         one_by_one: dict[int, list[LanguageRow]] = {}
         if query.reads_persistent:
-            # Complex numbers sort by their real part first, so one search covers every run.
-            steps, values = [], []
+            steps: list[complex] = []
+            values: list[Value] = []
             for run, rows in enumerate(chunk.persistent):
                 timeline = Timeline(query, rows)
                 steps += [complex(run, t) for t in (-math.inf, *timeline.times)]
                 values += map(timeline.value, range(len(timeline.times) + 1))
-            frames = chunk.run.astype(complex)
-            frames.imag = chunk.timestamp
-            ids = self._store_each(values)[np.searchsorted(steps, frames, side="right") - 1]
+            order, moments = chunk.moments
+            ids[order] = np.repeat(self._store_each(values), np.diff(moments.searchsorted(steps), append=len(chunk)))
             one_by_one = {position: [] for position in np.flatnonzero(np.isnan(chunk.timestamp)).tolist()}
 
         events = chunk.events

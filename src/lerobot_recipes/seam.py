@@ -1,5 +1,6 @@
-"""Every private name and patch point of LeRobot that this package relies on. `tests/test_seam.py` pins them."""
+"""Every private name and patch point that this package relies on. `tests/test_seam.py` pins them."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
@@ -9,6 +10,10 @@ from unittest.mock import patch
 import datasets
 import pyarrow as pa
 import pyarrow.dataset
+import pyarrow.parquet as pq
+import torch
+from datasets.builder import Key
+from datasets.packaged_modules.parquet.parquet import Parquet
 
 from lerobot.datasets import LeRobotDataset, StreamingLeRobotDataset, factory
 from lerobot.datasets.dataset_reader import DatasetReader
@@ -21,10 +26,33 @@ from lerobot.utils.utils import SuppressProgressBars
 from .source import data_files
 
 EPISODE_LANGUAGE = "episode_language"
+BATCH_BYTES = 2**23
 
 
 def _without_language(features: datasets.Features) -> datasets.Features:
     return datasets.Features({key: feature for key, feature in features.items() if key not in LANGUAGE_COLUMNS})
+
+
+def _to_torch(columns: dict[str, list[Any]]) -> dict[str, Any]:
+    """Stock's transform, with one call for a whole column of scalars. That pays for the rendering."""
+    scalars = {key: values for key, values in columns.items() if type(values[0]) in (int, float, bool)}
+    rest = hf_transform_to_torch({key: values for key, values in columns.items() if key not in scalars})
+    return {key: rest[key] if key in rest else list(torch.tensor(scalars[key]).unbind()) for key in columns}
+
+
+class FrameTables(Parquet):
+    """The parquet builder of `datasets`, reading many row groups at a time. That pays for reading the language."""
+
+    def _generate_tables(self, files: list[str], **_: Any) -> Iterator[tuple[Key, pa.Table]]:
+        columns, subset = self.config.columns, self.config.filters
+        for shard, path in enumerate(files):
+            groups = next(pyarrow.dataset.dataset(path).get_fragments()).subset(subset) if subset is not None else None
+            with pq.ParquetFile(path) as file:
+                rows = max(1, file.metadata.num_rows * BATCH_BYTES // os.path.getsize(path))
+                wanted = None if groups is None else [group.id for group in groups.row_groups]
+                for n, batch in enumerate(file.iter_batches(rows, wanted, columns) if wanted != [] else ()):
+                    table = pa.table(batch)
+                    yield Key(shard, n), self._cast_table(table if subset is None else table.filter(subset))
 
 
 class FrameReader(DatasetReader):
@@ -37,11 +65,13 @@ class FrameReader(DatasetReader):
         if not files or features == declared:
             return super()._load_hf_dataset()
         subset = None if self.episodes is None else pyarrow.dataset.field("episode_index").isin(self.episodes)
+        builder = FrameTables(
+            data_files={"train": list(map(str, files))}, features=features, columns=list(features), filters=subset
+        )
         with SuppressProgressBars():
-            frames = datasets.Dataset.from_parquet(
-                list(map(str, files)), features=features, columns=list(features), filters=subset
-            )
-        frames.set_transform(hf_transform_to_torch)
+            builder.download_and_prepare()
+        frames = builder.as_dataset("train")
+        frames.set_transform(_to_torch)
         return frames
 
 

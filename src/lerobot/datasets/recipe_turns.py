@@ -25,7 +25,6 @@ class Template:
     def __init__(self, source: str) -> None:
         self.names: list[str] = []
         self._format = _TOKEN.sub(self._convert, source.replace("%", "%%"))
-        self.has_words = bool(self.fill({}).strip())
 
     def _convert(self, token: re.Match[str]) -> str:
         if token[1]:
@@ -57,12 +56,16 @@ class Turn:
 
         blocks = self._blocks or ([{"text": self._text}] if self._text else [])
         self._prose = [block["text"] for block in blocks if "text" in block]
-        self._has_words = any(template.has_words for template in self._prose)
+        self._prose_names = [name for template in self._prose for name in template.names]
+        self._has_words = any(template.fill({}).strip() for template in self._prose)
         self.placeholders = [name for block in blocks for template in block.values() for name in template.names]
         self.names = [name for name in (self.if_present, *self.placeholders, self.calls_from) if name is not None]
 
     def has_text(self, texts: Texts) -> bool:
-        return self._has_words or any(texts.get(n, "").strip() for template in self._prose for n in template.names)
+        for name in self._prose_names:
+            if texts.get(name, "").strip():
+                return True
+        return self._has_words
 
     def text(self, texts: Texts) -> str:
         return "\n".join([template.fill(texts) for template in self._prose])

@@ -1,0 +1,88 @@
+"""`check`, the start-up check of `lerobot-train`, and `show`."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from .bench_loading import RECIPE, WORKLOADS, cpu, measure
+from .harness import isolated, peak_mb, table
+from .workload import LONG, USUAL, Workload
+
+
+def full_check(root: str) -> dict[str, float]:
+    from lerobot_recipes import check
+
+    before = peak_mb()
+    seconds, report = cpu(lambda: check(root, RECIPE))
+    assert not report.errors, report
+    return {"seconds": seconds, "memory": peak_mb() - before}
+
+
+def start_up(root: str, warm_up: str) -> dict[str, float]:
+    """The cold open, and what auditing the same chunks and counting the branches adds to it."""
+    from lerobot_recipes import RecipeDataset
+    from lerobot_recipes.checking import Audit, BranchCheck, Report
+    from lerobot_recipes.dataset import language_of
+
+    RecipeDataset("local/bench", RECIPE, root=warm_up, video_backend="pyav")
+    opening, dataset = cpu(lambda: RecipeDataset("local/bench", RECIPE, root=root, video_backend="pyav"))
+    audit = Audit(Report(), dataset.features, dataset.fps, has_recipe=True)
+    reading = cpu(lambda: sum(map(len, language_of(dataset))))[0]
+    auditing = cpu(lambda: sum(map(len, audit.watch(language_of(dataset)))))[0]
+    counting = cpu(lambda: BranchCheck(audit, dataset.renderer, dataset.language).run())[0]
+    return {"open": opening, "check": auditing - reading + counting}
+
+
+def command(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run(
+        [Path(sys.executable).with_name("lerobot-recipe"), *map(str, arguments)], check=True, capture_output=True
+    )
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        warm_up = Workload(2, 40, 4).write(folder / "warm-up")
+        for name in ("usual", "long", "usual x10", "50,000 short", "VQA on every frame"):
+            workload = WORKLOADS[name]
+            # Stock's cost for a sample does not depend on the number of episodes, so it is timed on a few.
+            few = replace(workload, episodes=max(2, 18_000 // workload.frames)).write(folder / "few")
+            frames = workload.episodes * workload.frames
+            stock = isolated(measure, "stock", few, warm_up, stock=True)["load"] * frames / 1e6
+            root = workload.write(folder / "data")
+            ours, start = isolated(full_check, root), isolated(start_up, root, warm_up)
+            check = f"{ours['seconds']:.1f} ({stock / ours['seconds']:.0f}x)"
+            rows.append(
+                [
+                    name,
+                    f"{stock:,.0f}",
+                    check,
+                    f"{ours['memory']:,.0f}",
+                    f"{start['check']:.2f}",
+                    f"{start['open']:.2f}",
+                ]
+            )
+        table(
+            "Checking, s",
+            ["workload", "stock: fetch and render", "`check`", "its peak MB", "start-up check", "cold open"],
+            rows,
+        )
+
+        usual, page = USUAL.write(folder / "data"), folder / "page.html"
+        filmed = replace(LONG, episodes=1, video=256).write(folder / "filmed")
+        times = {
+            "`--help`": command("--help"),
+            "`check`, usual": command("check", usual, f"--recipe={RECIPE}"),
+            "`show`, usual": command("show", usual, f"--recipe={RECIPE}"),
+            "`show --html`, 9,000 frames with two cameras": command(
+                "show", filmed, f"--recipe={RECIPE}", f"--html={page}"
+            ),
+        }
+        table("Commands, wall-clock s", ["command", "s"], [(name, f"{seconds:.2f}") for name, seconds in times.items()])
+        print(f"\nThat page is {page.stat().st_size / 1e6:.1f} MB.")
