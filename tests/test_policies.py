@@ -8,7 +8,7 @@ from dataclasses import asdict
 import draccus
 import pytest
 from support import TASK, TOP, WRIST, labelled, run
-from training import QUIET, arguments, checkpoint, tiny_qwen, train
+from training import QUIET, arguments, checkpoint, resuming, tiny_qwen, train
 
 from lerobot.datasets.recipe import load_recipe
 from lerobot_recipes.policies import default_recipe
@@ -76,7 +76,8 @@ def test_eo1_gets_a_text_loss_and_an_action_loss(root, tmp_path):
     assert float(losses["text_loss"]) > 1
     assert acts_on_stock(tmp_path / "out")
 
-    config = checkpoint(tmp_path / "out") / "config.json"
+    train(tmp_path / "resumed", *resuming(tmp_path / "out"), "--steps=3")
+    config = checkpoint(tmp_path / "out", 3) / "config.json"
     saved = json.loads(config.read_text())
     assert saved["recipe"] == asdict(load_recipe("subtask_mem_vqa_speech"))
     config.write_text(json.dumps(saved | {"recipe_path": "/another/machine/r.yaml"}))

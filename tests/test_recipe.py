@@ -110,6 +110,7 @@ def test_mistakes_name_file_line_branch_and_remedy(load, old, new, line, says):
             "one level deep",
         ),
         ("messages:\n  - {role: user, content: ${task}, stream: low_level}", r"r.yaml:2: .*quote text"),
+        (GOOD.replace("weight: ", "weight:\xa0"), "Line 3 has a no-break space"),
         ("messages:\n\t- a", "r.yaml:2: .*Indent with spaces"),
         ("bindings:\n  x: nope()\n" + GOOD, "r.yaml:2: bindings.x: Unknown resolver"),
         ("a: b\nc: é".encode("latin-1"), "r.yaml:2: .*UTF-8"),

@@ -70,6 +70,8 @@ class FrameReader(DatasetReader):
         )
         with SuppressProgressBars():
             builder.download_and_prepare()
+        if not builder.info.splits["train"].num_examples:  # Stock answers this error with a download.
+            raise FileNotFoundError(f"The files in {self.root} hold no frame of the episodes {self.episodes}.")
         frames = builder.as_dataset("train")
         frames.set_transform(_to_torch)
         return frames

@@ -94,6 +94,8 @@ def read_yaml(path: Path) -> tuple[Any, dict[Place, int]]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Indent with spaces, and quote text that holds ${...}, ':' or ','." if error.context else ""
+        if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            hint += f" Line {len(content[: at + 1].splitlines())} has a no-break space: type a plain one."
         raise RecipeError(f"{path}:{line}: invalid YAML: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
