@@ -93,6 +93,12 @@ def test_any_text_survives_its_shield_and_none_is_a_formula(text):
     assert not cells.shield(text).startswith(tuple("=+-@\t\r"))
 
 
+def test_speech_is_exported_as_say_whatever_the_order_of_its_keys(root):
+    stored = {"function": {"arguments": {"text": "hi"}, "name": "say"}, "type": "function"}
+    annotate(root, events={(0, 2): [row(None, None, tool_calls=[stored])]})
+    assert [(label["say"], label["tool_calls"]) for label in read_labels(root)] == [("hi", None)]
+
+
 def test_rows_on_a_camera_without_video_can_be_edited(tmp_path):
     root = annotate(dataset(tmp_path, cameras=()), events={(0, 2): vqa("Where?", "Here.")})
     write_labels(root, [span("What?", 1, episode=1, style="vqa", role="user", camera="top")])

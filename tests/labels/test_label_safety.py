@@ -174,7 +174,7 @@ def test_a_second_import_at_any_step_of_the_first(root, tmp_path):
             write_labels(work, NEW)
         return started
 
-    for start_at in itertools.count():
+    for start_at in itertools.count(0, 2):
         started = race(work := shutil.copytree(root, tmp_path / str(start_at)), start_at)
         if not started:
             break

@@ -115,7 +115,14 @@ def tool_calls(value: Any) -> tuple[str, ...] | None:
 
 
 def call_text(call: Any) -> str:
+    """The same text however a writer ordered the keys around the arguments."""
+    if isinstance(call, dict) and isinstance(function := call.get("function"), dict):
+        call = _leading("type", call | {"function": _leading("name", function)})
     return json.dumps(call, ensure_ascii=False, allow_nan=False)
+
+
+def _leading(key: str, mapping: dict[str, Any]) -> dict[str, Any]:
+    return {key: None} | mapping if key in mapping else mapping
 
 
 def speech(words: str) -> tuple[str]:

@@ -98,7 +98,7 @@ class Store:
 @contextmanager
 def open_parquet(path: Path, **options: Any) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, **options) as parquet:
+        with pq.ParquetFile(path, pre_buffer=False, **options) as parquet:
             yield parquet
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"Cannot use {path}: {error} Restore the file, or download it again.") from error
@@ -108,12 +108,14 @@ def by_episode(file: DataFile, columns: Sequence[str]) -> Iterator[tuple[int, pa
     """Some columns of each episode, whatever the row groups are."""
     with open_parquet(file.path) as parquet:
         metadata, repeated = parquet.metadata, _leaves(parquet.schema, LANGUAGE_PERSISTENT)
-    # Read as dictionaries, the text that every frame repeats is never copied out.
+    # Read as dictionaries, the text that every frame repeats is never copied out. A batch of nested dictionaries
+    # cannot span row groups.
+    groups = list(range(metadata.num_row_groups))
     with open_parquet(file.path, metadata=metadata, read_dictionary=repeated) as parquet:
         batches = (
             batch
-            for group in range(metadata.num_row_groups)
-            for batch in parquet.iter_batches(_READ_FRAMES, [group], columns, use_threads=False)
+            for part in ([[group] for group in groups] if LANGUAGE_PERSISTENT in columns else [groups])
+            for batch in parquet.iter_batches(_READ_FRAMES, part, columns, use_threads=False)
         )
         held: list[pa.RecordBatch] = []
         for index, length in file.lengths.items():

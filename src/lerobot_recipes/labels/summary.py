@@ -37,6 +37,7 @@ class Summary:
     """Rows whose id the episode map leaves out."""
     ignored_columns: set[str] = field(default_factory=set)
     new_tools: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     mixed: list[int] = field(default_factory=list)
     """Episodes whose frames still carry different persistent lists."""
 
@@ -63,6 +64,7 @@ class Summary:
             "event_ends": "Events with an end, put on their first frame only",
         }
         lines += [f"{note}: {self.untidy[key]:,}" for key, note in notes.items() if self.untidy[key]]
+        lines += self.notes
         if self.skipped:
             lines.append(f"Rows skipped by the episode map: {self.skipped:,}")
         if self.ignored_columns:

@@ -29,7 +29,7 @@ from .storage import DataFile, Store
 from .summary import Summary, episode_ranges
 from .table import EpisodeIds, EpisodeMap, TableParser
 from .tools import Tools
-from .writer import rewrite
+from .writer import Language, as_columns, rewrite
 
 _WRITERS = 4
 
@@ -66,6 +66,9 @@ def write_labels(
         if not (named := set(table.episodes())):
             faults.raise_any()
             raise LabelError(f"Found no labels in {labels if isinstance(labels, str | Path) else 'the source'}.")
+        if source == "label-studio" and fps is None:
+            note = f"Label Studio exports omit the frame rate. If the project's was not {found.fps:g}, give --fps."
+            update.summary.notes.append(note)
         update.summary.gaps_extended = gaps == "extend"
 
         def plan(job: _Job) -> None:
@@ -137,7 +140,7 @@ class _Job:
 
     store: Store
     summary: Summary
-    language: Spool[Episode] | None
+    language: Spool[Language] | None
     bar: Progress
     files: list[DataFile] = field(default_factory=list)
 
@@ -158,7 +161,7 @@ class _Job:
                 new = change(index, old) if index in named else old
                 changed |= new is not old
                 self._inspect(index, new, tools)
-                self.language.add(index, [new])
+                self.language.add(index, [as_columns(new)])
                 self.bar.advance(task)
             self.summary.changed |= changed
             if changed or not file.tidy:

@@ -1,9 +1,9 @@
 """Rewrite a frame file with new language columns, one episode at a time."""
 
 from base64 import b64encode
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +28,32 @@ _FED_TYPES = COLUMN_TYPES | {
 }
 
 
-def rewrite(file: DataFile, target: Path, episodes: Iterable[Episode] | None) -> Generator[int]:
+Fields = list[tuple[Any, ...]]
+"""Rows, field by field."""
+
+
+class Language(NamedTuple):
+    """An episode in a form that is quick to pickle and to hand to Arrow."""
+
+    lists: list[tuple[int, Fields]]
+    events: Fields
+    event_offsets: np.ndarray
+
+
+def as_columns(episode: Episode) -> Language:
+    lists = [
+        (frames, _fields((row.role, row.content, row.style, t, row.camera, row.tool_calls) for t, row in stamped))
+        for frames, stamped in episode.lists
+    ]
+    offsets = np.searchsorted([frame for frame, _ in episode.events], np.arange(len(episode.times) + 1))
+    return Language(lists, _fields(row for _, row in episode.events), offsets)
+
+
+def _fields(rows: Iterable[tuple[Any, ...]]) -> Fields:
+    return list(zip(*rows, strict=True))
+
+
+def rewrite(file: DataFile, target: Path, episodes: Iterable[Language] | None) -> Generator[int]:
     """Copy `file` with the language of `episodes`, or without the columns. Yields each episode once it is written."""
     kept = [field for field in file.schema if field.name not in LANGUAGE_COLUMNS]
     fed, stored = (
@@ -44,34 +69,28 @@ def rewrite(file: DataFile, target: Path, episodes: Iterable[Episode] | None) ->
             columns = [table[field.name] for field in kept]
             if language:
                 episode = next(language)
-                columns += [_persistent_column(episode), _events_column(episode)]
+                columns += [_persistent_column(episode), _lists(LANGUAGE_EVENTS, episode.events, episode.event_offsets)]
             writer.write_table(pa.Table.from_arrays(columns, schema=fed), row_group_size=len(table))
             yield index
 
 
-def _persistent_column(episode: Episode) -> pa.ChunkedArray:
+def _persistent_column(episode: Language) -> pa.ChunkedArray:
     """Each list on each of its frames. One small block is built, and stands for all the frames."""
     blocks = []
-    for frames, stamped in episode.lists:
-        rows = [(row.role, row.content, row.style, t, row.camera, row.tool_calls) for t, row in stamped]
-        size = min(frames, 1 + _BLOCK_ROWS // (len(rows) or 1))
-        block = _lists(LANGUAGE_PERSISTENT, rows, np.array([0, len(rows)])).take(np.zeros(size, np.int32))
+    for frames, values in episode.lists:
+        rows = len(values[0]) if values else 0
+        size = min(frames, 1 + _BLOCK_ROWS // (rows or 1))
+        block = _lists(LANGUAGE_PERSISTENT, values, np.array([0, rows])).take(np.zeros(size, np.int32))
         blocks += [block[: frames - done] for done in range(0, frames, size)]
     return pa.chunked_array(blocks)
 
 
-def _events_column(episode: Episode) -> pa.Array:
-    offsets = np.searchsorted([frame for frame, _ in episode.events], np.arange(len(episode.times) + 1))
-    return _lists(LANGUAGE_EVENTS, [row for _, row in episode.events], offsets)
-
-
-def _lists(column: str, rows: Sequence[tuple[Any, ...]], offsets: np.ndarray) -> pa.Array:
+def _lists(column: str, values: Fields, offsets: np.ndarray) -> pa.Array:
     kind = _FED_TYPES[column]
     fields = list(kind.value_type)
-    values = list(zip(*rows, strict=True)) or [()] * len(fields)
     # pyarrow builds no JSON arrays from Python values, but views text as them.
     arrays = [
         pa.array(cells, _CALL_TEXTS).view(field.type) if field.name == "tool_calls" else pa.array(cells, field.type)
-        for field, cells in zip(fields, values, strict=True)
+        for field, cells in zip(fields, values or [()] * len(fields), strict=True)
     ]
     return pa.ListArray.from_arrays(offsets.astype(np.int32), pa.StructArray.from_arrays(arrays, fields=fields), kind)
