@@ -15,6 +15,7 @@ from lerobot.datasets.dataset_reader import DatasetReader
 from lerobot.processor import batch_to_transition, transition_to_batch
 from lerobot.processor.render_messages import RenderTrainingMessagesStep
 from lerobot_recipes import RecipeDataset, RecipeSampler, collate, columns
+from lerobot_recipes.labels import migrate
 
 FULL = "subtask_mem_vqa_speech"
 KEYS = ("messages", "messages_rendered", "message_streams", "target_message_indices", "recipe_branch", "task")
@@ -31,10 +32,11 @@ def root(original, tmp_path):
     return shutil.copytree(original, tmp_path / "data")
 
 
-@pytest.fixture(params=["compared", "skimmed"])
+@pytest.fixture(params=["compared", "as dictionaries", "skimmed"])
 def reading(request, monkeypatch):
-    """Both ways to read the persistent column, with batches and chunks that end inside episodes."""
-    monkeypatch.setattr(columns, "SKIM_ROWS", 0 if request.param == "skimmed" else 10**9)
+    """Each way to read the persistent column, with batches and chunks that end inside episodes."""
+    monkeypatch.setattr(columns, "SMALL_GROUP", 10**9 if request.param == "compared" else 0)
+    monkeypatch.setattr(columns, "SMALL_FILE", 0 if request.param == "skimmed" else 10**9)
     monkeypatch.setattr(columns, "BATCH_ROWS", 35)
     monkeypatch.setattr(columns, "CHUNK_FRAMES", 7)
     return request.param
@@ -98,6 +100,7 @@ def two_schemas(root):
 
 
 LAYOUTS = {
+    "migrated": migrate,
     "json strings": lambda root: change_rows(root, as_json),
     "declared types": lambda root: change_rows(
         root, as_json, (language.language_persistent_arrow_type(), language.language_events_arrow_type())
@@ -122,6 +125,11 @@ def test_file_layouts_read_alike(original, root, reading, layout):
     expected = rendered(open_(original))
     assert rendered(open_(root)) == expected
     assert rendered(open_(root, episodes=[2, 0])) == expected[:12] + expected[24:]
+
+
+def test_our_own_files_can_be_skimmed(root, reading):
+    migrate(root)
+    assert open_(root).language.skimmed == (reading == "skimmed")
 
 
 def test_empty_columns_and_plain_datasets_fall_back(tmp_path, reading):

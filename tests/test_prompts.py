@@ -40,7 +40,7 @@ def test_action_prompts():
 @pytest.mark.parametrize(
     "ask, says",
     [
-        (lambda: FULL.action_prompt(task="tidy"), "needs a value for 'subtask'"),
+        (lambda: FULL.action_prompt(task="tidy"), "Pass a value for 'subtask'"),
         (lambda: FULL.action_prompt(subtask=" "), "needs a value for 'subtask'"),
         (lambda: FULL.action_prompt(subtsk="a"), "Did you mean 'subtask'"),
         (lambda: FULL.action_prompt("memory_update"), "low_level turn: low_level_execution"),

@@ -182,7 +182,8 @@ def test_lists_that_fool_the_metadata_stop_the_run(root, tmp_path, monkeypatch):
     def swapped(episode, frame):
         return [row("subtask", text, t) for text, t in zip("ba" if frame == 5 else "ab", (0.0, 0.3), strict=True)]
 
-    monkeypatch.setattr(columns, "SKIM_ROWS", 0)
+    monkeypatch.setattr(columns, "SMALL_GROUP", 0)
+    monkeypatch.setattr(columns, "SMALL_FILE", 0)
     bad = annotate(shutil.copytree(root, tmp_path / "data"), swapped)
     with pytest.raises(SystemExit, match="Persistent lists differ"):
         train(tmp_path / "log", *arguments(bad, tmp_path / "out", PROBE, "--recipe=subtask", "--steps=5000"))

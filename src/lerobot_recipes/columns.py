@@ -1,6 +1,7 @@
 """Read the language columns from parquet, without expanding the list that each frame repeats."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -20,8 +21,8 @@ from .source import data_files
 FRAME_COLUMNS = ("index", "episode_index", "frame_index", "task_index", "timestamp")
 CHUNK_FRAMES = 200_000
 BATCH_ROWS = 250_000
-SKIM_ROWS = 8192
-"""A row group with fewer repeated rows than this is as quick to compare in full."""
+SMALL_GROUP, SMALL_FILE = 8192, 1_000_000
+"""With fewer repeated rows than this, comparing them all costs about as little as not to."""
 
 
 @dataclass
@@ -93,6 +94,9 @@ def _read_file(file: pq.ParquetFile, path: Path, wanted: np.ndarray | None, exac
         if parts[0] == LANGUAGE_PERSISTENT and column.logical_type.type != "UNKNOWN":  # Parquet's name for null.
             leaves[leaf] = "tool_calls" if "tool_calls" in parts else parts[-1]
 
+    sizes = [meta.row_group(g).column(min(leaves)).num_values for g in range(meta.num_row_groups) if leaves]
+    skim = not exact and sum(sizes) >= SMALL_FILE
+
     chunks: list[list[int]] = []
     for group, span in spans.items():
         start = span[0]
@@ -101,21 +105,16 @@ def _read_file(file: pq.ParquetFile, path: Path, wanted: np.ndarray | None, exac
         chunks[-1].append(group)
     for groups in chunks:
         runs: dict[int, Rows] = {}
-        unread, per_frame = [], 1
-        for group in groups if leaves else ():
-            span, values = spans[group], meta.row_group(group).column(min(leaves)).num_values
-            if not exact and values >= SKIM_ROWS and np.ptp(episode[span]) == 0:
+        for group in groups if leaves and skim else ():
+            if sizes[group] >= SMALL_GROUP and np.ptp(episode[spans[group]]) == 0:
                 first = next(file.iter_batches(1, [group], [LANGUAGE_PERSISTENT], use_threads=False))[0]
                 rows = flatten(first)[0].to_pylist()
                 if _repeats(path, meta.row_group(group), leaves, rows):
-                    runs[span[0]] = rows
-                    continue
-            unread.append(group)
-            per_frame = max(per_frame, values // len(span))
+                    runs[spans[group][0]] = rows
         skimmed = bool(runs)
-        if unread:
-            batches = file.iter_batches(max(1, BATCH_ROWS // per_frame), unread, [LANGUAGE_PERSISTENT])
-            runs |= _compare((batch[0] for batch in batches), np.concatenate([spans[g] for g in unread]), episode)
+        if unread := [group for group in groups if leaves and spans[group][0] not in runs]:
+            rest = np.concatenate([spans[group] for group in unread])
+            runs |= _compare(_lists(file, path, unread, sum(sizes[g] for g in unread), len(rest)), rest, episode)
 
         positions = np.concatenate([spans[group] for group in groups])
         table = frames.take(positions)
@@ -124,6 +123,25 @@ def _read_file(file: pq.ParquetFile, path: Path, wanted: np.ndarray | None, exac
         chunk = _chunk(table, positions, runs, None if wanted is None else selected[positions])
         chunk.skimmed = skimmed
         yield chunk
+
+
+def _lists(file: pq.ParquetFile, path: Path, groups: list[int], rows: int, frames: int) -> Iterator[pa.Array]:
+    """The persistent column of these row groups, which hold so many rows on so many frames, in batches."""
+    size, parts = max(1, BATCH_ROWS * frames // rows), [groups]
+    with ExitStack() as stack:
+        if rows >= SMALL_GROUP * len(groups):
+            # As dictionaries, repeated text is never copied out. Their batches cannot span row groups.
+            texts, parts = scalar_leaves(file.schema, LANGUAGE_PERSISTENT), [[group] for group in groups]
+            file = stack.enter_context(
+                pq.ParquetFile(path, metadata=file.metadata, read_dictionary=texts, pre_buffer=False)
+            )
+        for part in parts:
+            yield from (batch[0] for batch in file.iter_batches(size, part, [LANGUAGE_PERSISTENT], use_threads=False))
+
+
+def scalar_leaves(schema: pq.ParquetSchema, column: str) -> list[str]:
+    """The paths of a language column's fields, less its tool calls."""
+    return [leaf.path for leaf in schema if leaf.path.startswith(f"{column}.") and "tool_calls" not in leaf.path]
 
 
 def _chunk(table: pa.Table, positions: np.ndarray, runs: dict[int, Rows], keep: np.ndarray | None) -> Chunk:

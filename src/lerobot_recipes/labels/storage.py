@@ -24,7 +24,7 @@ from lerobot.datasets.language import (
 from lerobot.datasets.language_timeline import float32
 from lerobot.utils.constants import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
 
-from ..columns import FRAME_COLUMNS, from_table
+from ..columns import FRAME_COLUMNS, from_table, scalar_leaves
 from ..source import data_files
 from ..transaction import INFO
 from .cells import call_text
@@ -77,7 +77,7 @@ class Store:
         found: dict[str, set[str]] = {"style": set(), "camera": set()}
         for file in self.files:
             with open_parquet(file.path) as parquet:
-                for leaf in _leaves(parquet.schema, LANGUAGE_EVENTS):
+                for leaf in scalar_leaves(parquet.schema, LANGUAGE_EVENTS):
                     if (field := leaf.rpartition(".")[2]) in found:
                         rows = pc.list_flatten(parquet.read([leaf])[0])
                         found[field] |= set(pc.struct_field(rows, field).drop_null().unique().to_pylist())
@@ -107,7 +107,7 @@ def open_parquet(path: Path, **options: Any) -> Iterator[pq.ParquetFile]:
 def by_episode(file: DataFile, columns: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
     """Some columns of each episode, whatever the row groups are."""
     with open_parquet(file.path) as parquet:
-        metadata, repeated = parquet.metadata, _leaves(parquet.schema, LANGUAGE_PERSISTENT)
+        metadata, repeated = parquet.metadata, scalar_leaves(parquet.schema, LANGUAGE_PERSISTENT)
     # Read as dictionaries, the text that every frame repeats is never copied out. A batch of nested dictionaries
     # cannot span row groups.
     groups = list(range(metadata.num_row_groups))
@@ -139,12 +139,6 @@ def _scan(path: Path) -> DataFile:
     groups = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
     typed = all(name in schema.names and schema.field(name).type == kind for name, kind in COLUMN_TYPES.items())
     return DataFile(path, lengths, schema, typed and [0, *accumulate(groups)] == edges)
-
-
-def _leaves(schema: pq.ParquetSchema, column: str) -> list[str]:
-    """The paths of a language column's fields, less its tool calls."""
-    paths = (schema.column(leaf).path for leaf in range(len(schema)))
-    return [path for path in paths if path.startswith(f"{column}.") and "tool_calls" not in path]
 
 
 def _check_fields(file: DataFile, column: str) -> None:
