@@ -176,6 +176,7 @@ def test_cameras_are_shown_only_where_none_is_named_and_prompts_match(vlm):
     assert prompt["input_ids"][0].tolist() == before_target(batch)
     assert prompt["pixel_values"][0].equal(batch["pixel_values"][0])
     assert prompt["pixel_values"][0].mean((1, 2, 3)).tolist() == [1, -1]
+    assert collator.prompt([user("Other.")], plain)["pixel_values"].equal(prompt["pixel_values"])
     assert collator.prompt([], robot)["input_ids"][0].tolist() == before_target(batch, 2)
 
 

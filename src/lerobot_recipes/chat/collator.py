@@ -86,7 +86,7 @@ class ChatCollator:
 
         `observation` holds the camera images under their keys.
         """
-        return self.prompts([{**(observation or {}), "messages": messages}], role=role)
+        return self.prompts([{**(observation or {}), "messages": messages, "target_message_indices": []}], role=role)
 
     def prompts(self, samples: Sequence[Sample], *, role: str = "assistant") -> Any:
         """A left-padded batch of prompts. A sample that has targets is cut before the first, and asked for that."""

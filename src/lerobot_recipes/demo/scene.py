@@ -95,7 +95,8 @@ class _Canvas:
         return self._origin[0] + x * self._scale, self._origin[1] + y * self._scale
 
     def disc(self, centre: Point, radius: float, colour: Colour) -> None:
-        self._draw.circle(self._at(*centre), radius * self._scale, colour)
+        x, y = centre
+        self._draw.ellipse([self._at(x - radius, y - radius), self._at(x + radius, y + radius)], colour)
 
     def box(self, centre: Point, half_width: float, half_depth: float, colour: Colour) -> None:
         x, y = centre
