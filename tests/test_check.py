@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from itertools import product
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -11,9 +12,11 @@ from typer.testing import CliRunner
 
 from lerobot.datasets.language_render import render_sample
 from lerobot.datasets.recipe import load_recipe
-from lerobot.datasets.recipe_renderer import LabelError
+from lerobot.datasets.recipe_renderer import LabelError, Renderer
 from lerobot_recipes import check
 from lerobot_recipes.cli import app
+from lerobot_recipes.columns import read_language
+from lerobot_recipes.index import LanguageIndex, read_metadata
 
 FULL = "subtask_mem_vqa_speech"
 A = row("subtask", "a", 0.0)
@@ -140,6 +143,10 @@ def test_command(clean, root):
     assert "ERROR: Unknown role 'x'" in done.stdout
 
 
+two_episodes = st.fixed_dictionaries({0: persistent_rows, 1: persistent_rows})
+their_events = st.dictionaries(st.tuples(st.integers(0, 1), st.integers(0, FRAMES - 1)), event_rows, max_size=6)
+
+
 @pytest.fixture(scope="module")
 def scratch(tmp_path_factory):
     return record(
@@ -148,11 +155,7 @@ def scratch(tmp_path_factory):
 
 
 @settings(max_examples=120, suppress_health_check=[HealthCheck.too_slow])
-@given(
-    recipes,
-    st.fixed_dictionaries({0: persistent_rows, 1: persistent_rows}),
-    st.dictionaries(st.tuples(st.integers(0, 1), st.integers(0, FRAMES - 1)), event_rows, max_size=6),
-)
+@given(recipes, two_episodes, their_events)
 def test_counts_equal_rendering_every_frame(scratch, recipe, persistent, events):
     report, recipe = check(annotate(scratch, persistent, events), recipe), load_recipe(recipe)
     applies, chosen, trains, raised = Counter(), Counter(), Counter(), False
@@ -176,3 +179,25 @@ def test_counts_equal_rendering_every_frame(scratch, recipe, persistent, events)
     assert Counter({name: report.branches[name].applies for name in recipe.blend}) == applies
     assert Counter(report.supervision) == trains
     assert ("ambiguous" in codes(report.errors)) == raised
+
+
+@settings(max_examples=120, suppress_health_check=[HealthCheck.too_slow])
+@given(recipes, two_episodes, their_events)
+def test_remembered_verdicts_equal_fresh_ones(scratch, recipe, persistent, events):
+    """One renderer serves two indices on several passes, as in a run with a held-out set."""
+
+    def outcome(render, *arguments, **keywords):
+        try:
+            return render(*arguments, **keywords)
+        except LabelError:
+            return LabelError
+
+    root, recipe = annotate(scratch, persistent, events), load_recipe(recipe)
+    renderer = Renderer(recipe)
+    for episode in (0, 1):
+        index = LanguageIndex(renderer.queries, read_language(root, [episode]), read_metadata(root)[1], 2 * FRAMES)
+        for epoch, frame in product(range(3), range(FRAMES)):
+            rows = {"persistent": persistent[episode], "events": events.get((episode, frame), []), "t": frame / FPS}
+            at = {"sample_idx": (2 * epoch + episode) * FRAMES + frame, "task": TASK if frame % 4 else ""}
+            expected = outcome(render_sample, recipe=recipe, training=epoch != 1, **rows, **at)
+            assert outcome(renderer.render, index.frame(frame, epoch, epoch != 1)) == expected

@@ -204,9 +204,18 @@ def test_set_epoch_reaches_persistent_workers(original):
         assert batch["action"].shape == (36, 2)
 
 
-def test_pickled_index_holds_flat_arrays_only(original):
-    index = pickle.loads(pickle.dumps(open_(original))).language
-    assert {type(value).__name__ for value in vars(index).values()} == {"int", "bool", "array", "bytearray"}
+def test_pickled_index_holds_flat_arrays_and_a_few_states(original):
+    fields = vars(pickle.loads(pickle.dumps(open_(original))).language)
+    assert len(fields.pop("_states")) == len(open_(original, episodes=[0]).language._states)
+    assert {type(value).__name__ for value in fields.values()} == {"int", "bool", "array", "bytearray"}
+
+
+def test_blank_events_are_blank_to_the_index_too(tmp_path):
+    blanks = ["", *(chr(code) for code in range(sys.maxunicode) if chr(code).isspace())]
+    texts = [*blanks, "\u200b", "\ufeff", " é "]
+    events = {(0, frame): [row("interjection", text, role="user")] for frame, text in enumerate(texts)}
+    root = annotate(record(tmp_path / "data", [len(texts)]), {}, events)
+    assert said(open_(root, {"messages": [act("${interjection}")]})) == [TASK] * len(blanks) + texts[-3:]
 
 
 def test_text_supervision(root):

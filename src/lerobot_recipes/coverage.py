@@ -23,12 +23,6 @@ class Group:
     fits: dict[Branch, list | str | LabelError]
     """For each branch: the turns that it renders, why it does not apply, or what it raises."""
 
-    def applies(self, branch: Branch) -> bool:
-        fit = self.fits[branch]
-        if isinstance(fit, LabelError):
-            raise fit
-        return not isinstance(fit, str)
-
 
 class Coverage:
     """A recipe on one pass over a dataset."""
@@ -60,7 +54,9 @@ class Coverage:
         for group in self.groups:
             left = group.positions
             try:
-                for lottery in renderer.lotteries(group.frame, group.applies) if group.frame.annotated else ():
+                for hold in (renderer.opening, renderer.redraw) if group.frame.annotated else ():
+                    if not (lottery := hold(group.frame)).branches:
+                        continue
                     winners = lottery.draw_each(self._indices[left])
                     fits = [group.fits[branch] for branch in lottery.branches]
                     codes = [

@@ -137,7 +137,7 @@ class RecipeDataset(FrameDataset):
         found = FromRows(self.renderer.queries, persistent, events, float(item["timestamp"]))
         index = int(item["index"]) + epoch * self.meta.total_frames
         place = int(item["episode_index"]), int(item["frame_index"])
-        return Frame(found, item.get("task"), index, self.training, bool(persistent or events), *place)
+        return Frame(found.find, item.get("task"), index, self.training, bool(persistent or events), *place)
 
     @cached_property
     def _spares(self) -> Sequence[int] | np.ndarray:

@@ -40,8 +40,8 @@ class Events:
     def rows(self, numbers: np.ndarray | None = None) -> list[LanguageRow]:
         return (self._rows if numbers is None else self._rows.take(numbers)).to_pylist()
 
-    def texts(self, numbers: np.ndarray) -> list[str]:
-        return self._field("content").take(numbers).cast(pa.large_string()).fill_null("").to_pylist()
+    def texts(self, numbers: np.ndarray) -> pa.LargeStringArray:
+        return self._field("content").take(numbers).cast(pa.large_string()).fill_null("").combine_chunks()
 
     @cached_property
     def has_calls(self) -> np.ndarray:

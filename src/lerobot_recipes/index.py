@@ -1,15 +1,17 @@
 """What a recipe's queries find on every frame of a dataset, in a few flat arrays."""
 
-import math
 import pickle
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lerobot.datasets import DatasetInfo, load_info, load_tasks
 from lerobot.datasets.language import LanguageRow
@@ -20,7 +22,7 @@ from lerobot.datasets.recipe_renderer import Frame, shape
 from .columns import Chunk
 
 # A segment's row in the table starts with these. The queries' values follow.
-_INDEX, _NUMBER, _EPISODE, _ANNOTATED, _TASK = range(5)
+_STATE, _INDEX, _NUMBER, _EPISODE, _TASK = range(5)
 
 
 def task_names(tasks: pd.DataFrame | None) -> list[str]:
@@ -48,6 +50,7 @@ class LanguageIndex:
         self._total_frames, self._width = total_frames, _TASK + 1 + len(queries)
         self._starts, self._table = array("q"), array("q")
         self._values, self._ends, self._shapes = bytearray(), array("q", [0]), bytearray([shape(None)])
+        self._states: list[bytes] = []
         self._length = 0
         self.skimmed = False
         for chunk in chunks:
@@ -59,16 +62,16 @@ class LanguageIndex:
     def frame(self, position: int, epoch: int = 0, training: bool = True) -> Frame:
         """The frame at `position`, on pass `epoch` over the data."""
         at = (bisect_right(self._starts, position) - 1) * self._width
-        index, number, episode, annotated, *ids = self._table[at : at + self._width]
-        values, ends = self._values, self._ends
-        task, *found = [
-            None if not n else values[ends[n - 1] : ends[n]].decode() if n > 0 else self._unpickle(-n) for n in ids
-        ]
+        which, index, number, episode = self._table[at : at + _TASK]
+        state, find = self._states[which], partial(self._value, at + _TASK + 1)
         index += position + epoch * self._total_frames
-        return Frame(found, task, index, training, annotated == 1, episode, number + position)
+        return Frame(find, find(-1), index, training, state[0] == 1, episode, number + position, state)
 
-    def _unpickle(self, n: int) -> Any:
-        return pickle.loads(self._values[self._ends[n - 1] : self._ends[n]])
+    def _value(self, first: int, slot: int) -> Any:
+        n, ends = self._table[first + slot], self._ends
+        if n > 0:
+            return self._values[ends[n - 1] : ends[n]].decode()
+        return pickle.loads(self._values[ends[-n - 1] : ends[-n]]) if n else None
 
     def sample_indices(self, epoch: int = 0) -> np.ndarray:
         return self._spread(self._segments[:, _INDEX]) + np.arange(len(self)) + epoch * self._total_frames
@@ -79,11 +82,7 @@ class LanguageIndex:
 
     def states(self) -> np.ndarray:
         """A number for each frame, equal where all values have the same shapes."""
-        segments = self._segments
-        shapes = np.frombuffer(self._shapes, np.uint8)[np.abs(segments[:, _TASK:])]
-        rows = np.column_stack([segments[:, _ANNOTATED].astype(np.uint8), shapes])
-        keys = np.ascontiguousarray(rows).view(f"S{rows.shape[1]}").ravel()
-        return self._spread(np.unique(keys, return_inverse=True)[1])
+        return self._spread(self._segments[:, _STATE])
 
     @property
     def _segments(self) -> np.ndarray:
@@ -99,7 +98,7 @@ class LanguageIndex:
         annotated[chunk.events.frames] = True
         used, task = np.unique(chunk.task, return_inverse=True)
         task_ids = self._store_each([tasks[n] if 0 <= n < len(tasks) else None for n in used.tolist()])
-        columns = [chunk.index - positions, chunk.frame - positions, chunk.episode, annotated, task_ids[task]]
+        columns = [annotated, chunk.index - positions, chunk.frame - positions, chunk.episode, task_ids[task]]
         columns += [self._answer(query, chunk) for query in queries]
         del self._known
 
@@ -109,9 +108,19 @@ class LanguageIndex:
             changed[1:] |= column[1:] != column[:-1]
         starts = np.flatnonzero(changed)
         self._starts.frombytes(positions[starts].tobytes())
-        self._table.frombytes(np.column_stack([column[starts] for column in columns]).astype(np.int64).tobytes())
+        segments = np.column_stack([column[starts] for column in columns]).astype(np.int64)
+        segments[:, _STATE] = self._number_states(annotated[starts], segments[:, _TASK:])
+        self._table.frombytes(segments.tobytes())
         self._length += len(chunk)
         self.skimmed |= chunk.skimmed
+
+    def _number_states(self, annotated: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        """The place in `_states` of each segment's state: whether it is annotated, and then its values' shapes."""
+        rows = np.column_stack([annotated, np.frombuffer(self._shapes, np.uint8)[np.abs(ids)]])
+        states, which = np.unique(np.ascontiguousarray(rows).view(f"V{rows.shape[1]}").ravel(), return_inverse=True)
+        numbers = {state: n for n, state in enumerate(dict.fromkeys(self._states + states.tolist()))}
+        self._states = list(numbers)
+        return np.array([numbers[state] for state in states.tolist()])[which]
 
     def _store(self, value: Value) -> int:
         if value is None:
@@ -132,6 +141,18 @@ class LanguageIndex:
                 ids.append(known.get(value) or known.setdefault(value, self._store(value)))
         return np.array(ids, np.int64)
 
+    def _store_texts(self, texts: pa.LargeStringArray) -> np.ndarray:
+        """`_store_each` for texts that are too many to pass through Python."""
+        encoded, first = texts.dictionary_encode(), len(self._ends)
+        distinct = encoded.dictionary
+        distinct.validate(full=True)
+        sizes = pc.binary_length(distinct).to_numpy()
+        self._ends.frombytes((np.cumsum(sizes) + len(self._values)).tobytes())
+        self._values += distinct.buffers()[2][: sizes.sum()]
+        blank = (sizes == 0) | np.asarray(pc.utf8_is_space(distinct))
+        self._shapes += np.where(blank, shape(""), shape("text")).astype(np.uint8).tobytes()
+        return encoded.indices.to_numpy().astype(np.int64) + first
+
     def _answer(self, query: Query, chunk: Chunk) -> np.ndarray:
         """The id of the value that `query` finds on each frame."""
         if query.resolver == "paraphrase":
@@ -144,8 +165,9 @@ class LanguageIndex:
             values: list[Value] = []
             for run, rows in enumerate(chunk.persistent):
                 timeline = Timeline(query, rows)
-                steps += [complex(run, t) for t in (-math.inf, *timeline.times)]
-                values += map(timeline.value, range(len(timeline.times) + 1))
+                changes = timeline.changes()
+                steps += [complex(run, t) for t in changes]
+                values += map(timeline.value, changes)
             order, moments = chunk.moments
             ids[order] = np.repeat(self._store_each(values), np.diff(moments.searchsorted(steps), append=len(chunk)))
             one_by_one = {position: [] for position in np.flatnonzero(np.isnan(chunk.timestamp)).tolist()}
@@ -155,7 +177,7 @@ class LanguageIndex:
             numbers = np.sort(np.concatenate(kinds))
             frames = events.frames[numbers]
             plain = ~(events.shared(numbers) | events.has_calls[numbers] | (ids[frames] != 0))
-            ids[frames[plain]] = self._store_each(events.texts(numbers[plain]))
+            ids[frames[plain]] = self._store_texts(events.texts(numbers[plain]))
             for position, row in zip(frames[~plain].tolist(), events.rows(numbers[~plain]), strict=True):
                 one_by_one.setdefault(position, []).append(row)
         ids[list(one_by_one)] = self._store_each(

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from lerobot.datasets.recipe_renderer import LabelError
+
 from .dataset import Draw, RecipeDataset
 
 logger = logging.getLogger(__name__)
@@ -82,8 +84,9 @@ class RecipeSampler(torch.utils.data.Sampler[int]):
         dataset = self._dataset
         coverage = dataset.coverage(epoch)
         for group in coverage.groups:  # Ambiguous frames must raise here, or they would be passed over unseen.
-            for branch in dataset.renderer.branches:
-                group.applies(branch)
+            for fit in group.fits.values():
+                if isinstance(fit, LabelError):
+                    raise fit
         frames = self._indices if dataset.positions is None else dataset.positions[self._indices]
         pools = (self._indices[coverage.where(branch)[frames]] for branch in dataset.renderer.branches)
         return {n: pool for n, pool in enumerate(pools) if len(pool)}

@@ -119,4 +119,4 @@ def render_sample(
     if task is None:
         task = dataset_ctx.get("task") if isinstance(dataset_ctx, Mapping) else getattr(dataset_ctx, "task", None)
     found = FromRows(renderer.queries, persistent, as_rows(events), float(t))
-    return renderer.render(Frame(found, task, sample_idx, training))
+    return renderer.render(Frame(found.find, task, sample_idx, training))

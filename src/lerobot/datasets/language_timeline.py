@@ -3,9 +3,8 @@
 import json
 import math
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from .language import LanguageRow, is_end_row, parse_tool_calls
@@ -60,55 +59,59 @@ def _may_call(row: LanguageRow, tool_name: str) -> bool:
 
 
 class Timeline:
-    """A query's answers along an episode. They change only at `times`."""
+    """A query's answers along an episode."""
 
     def __init__(self, query: Query, persistent: Rows) -> None:
-        self._query = query
-        self._broken = False
-        style = query.style
+        self._query, style = query, query.style
         rows = [row for row in persistent if row.get("style") == style]
         try:
-            stamps: Sequence[float] = array("f", [row["timestamp"] for row in rows])
+            times = array("f", [row["timestamp"] for row in rows]).tolist()
         except (KeyError, TypeError):
-            stamps = [math.nan]
-        if not math.isfinite(sum(stamps)):
-            self._broken, stamps, rows = True, [], []
-
+            times = [math.nan]
+        self._broken = not math.isfinite(sum(times))
+        if self._broken:
+            times, rows = [], []
         filtered = query.role or query.camera or query.tool_name
-        marks: dict[float, list[LanguageRow]] = {}
-        for t, row in zip(stamps, rows, strict=True):
-            if is_end_row(row):
-                marks.setdefault(t, [])
-            elif not filtered or matching(query, [row]):
-                marks.setdefault(t, []).append(row)
-        if query.resolver == "emitted_at":
-            marks |= {math.nextafter(t, math.inf): [] for t in marks}
-        self.times = sorted(marks)
-        # Step n starts at times[n - 1]. It holds no rows before the first time or in a gap.
-        self._steps = [[], *[marks[t] for t in self.times]]
-        if query.resolver in ("nth_prev", "nth_next"):
-            self._places = [rows for rows in self._steps if rows]
-            self._started = list(accumulate(map(bool, self._steps)))
+        if filtered or times != sorted(times):
+            order = [n for n, row in enumerate(rows) if not filtered or is_end_row(row) or matching(query, [row])]
+            order.sort(key=times.__getitem__)
+            times, rows = [times[n] for n in order], [rows[n] for n in order]
+        self._times, self._rows = times, rows
 
-    def step(self, t: float) -> int:
-        return bisect_right(self.times, t)
+    def changes(self) -> list[float]:
+        """The times from which the answer may be another, in order."""
+        times = {-math.inf, *self._times}
+        if self._query.resolver == "emitted_at":
+            times.update(math.nextafter(t, math.inf) for t in self._times)
+        return sorted(times)
 
-    def rows(self, step: int) -> Rows:
-        """The rows that answer the query during a step."""
-        query = self._query
+    def rows(self, t: float) -> Rows:
+        """The rows that answer the query at `t`, which is already rounded to float32."""
+        query, times = self._query, self._times
         if self._broken:
             raise ValueError(f"A {query.style!r} row has no finite timestamp. Give it the time at which it starts.")
+        stop = bisect_right(times, t)
         if query.resolver == "nth_next":
-            place = self._started[step] + query.offset - 1
-        elif query.resolver == "nth_prev":
-            place = self._started[step] - query.offset - bool(self._steps[step])
-        else:
-            return self._steps[step]
-        return self._places[place] if 0 <= place < len(self._places) else []
+            return self._walk(stop, forward=True)
+        start = bisect_left(times, times[stop - 1] if stop and query.resolver != "emitted_at" else t)
+        return self._walk(start - 1, forward=False) if query.resolver == "nth_prev" else self._labels(start, stop)
 
-    def value(self, step: int) -> Value:
+    def _labels(self, start: int, stop: int) -> Rows:
+        return [row for row in self._rows[start:stop] if not is_end_row(row)]
+
+    def _walk(self, n: int, *, forward: bool) -> Rows:
+        """Count `offset` moments that have a label, the first being that of row `n`."""
+        times, left = self._times, self._query.offset
+        while 0 <= n < len(times):
+            start, stop = bisect_left(times, times[n]), bisect_right(times, times[n])
+            if (rows := self._labels(start, stop)) and not (left := left - 1):
+                return rows
+            n = stop if forward else start - 1
+        return []
+
+    def value(self, t: float) -> Value:
         try:
-            return value_of(self.rows(step))
+            return value_of(self.rows(t))
         except ValueError as error:
             return Fault(str(error))
 
@@ -119,8 +122,7 @@ def rows_at(query: Query, persistent: Rows, events: Rows, t: float) -> Rows:
     if persistent and query.reads_persistent:
         if math.isnan(t):
             raise ValueError("The frame's timestamp is NaN. Repair the timestamp column.")
-        timeline = Timeline(query, persistent)
-        rows += timeline.rows(timeline.step(float32(t)))
+        rows += Timeline(query, persistent).rows(float32(t))
     return rows
 
 
@@ -130,7 +132,8 @@ def resolve(query: Query, persistent: Rows, events: Rows, t: float) -> Value:
         # Sorted, so that the order of the rows in a file does not matter.
         return sorted(set(paraphrases(query, persistent))) or None
     try:
-        return value_of(rows_at(query, persistent, events, t))
+        rows = rows_at(query, persistent, events, t)
+        return value_of(rows) if rows else None
     except ValueError as error:
         return Fault(str(error))
 

@@ -1,11 +1,11 @@
 """The renderer: which branches of a recipe apply to a frame, which one is chosen, and its sample."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from hashlib import blake2b
 from itertools import accumulate
-from typing import Any, Literal, NamedTuple, Protocol, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -39,16 +39,12 @@ def pick(texts: Sequence[str], index: int) -> str:
     return texts[int.from_bytes(digest(b"task_aug:", index)) % len(texts)]
 
 
-class Found(Protocol):
-    def __getitem__(self, slot: int, /) -> Value: ...
-
-
 @dataclass(slots=True)
 class Frame:
     """All that the renderer knows of a frame."""
 
-    found: Found
-    """What each of the renderer's queries finds, by slot."""
+    find: Callable[[int], Value]
+    """What the renderer's query in a slot finds."""
     task: str | None
     index: int
     """The sample index, which decides every draw."""
@@ -56,6 +52,8 @@ class Frame:
     annotated: bool = True
     episode: int | None = None
     number: int | None = None
+    state: bytes | None = None
+    """The `shape` of each value, if the source knows them. The renderer remembers its verdicts on each state."""
 
     def __str__(self) -> str:
         place = "" if self.episode is None or self.number is None else f"episode {self.episode}, frame {self.number}, "
@@ -64,6 +62,8 @@ class Frame:
 
 class FromRows(dict[int, Value]):
     """Resolves each query from raw rows when it is first needed."""
+
+    find = dict.__getitem__
 
     def __init__(self, queries: list[Query], persistent: Rows, events: Rows, t: float) -> None:
         self._source = queries, persistent, events, t
@@ -127,6 +127,8 @@ class Branch:
                 queries.append(query)
             self.bindings.append(Binding(used, queries.index(query), query.resolver, dropout))
         self.triggers = [binding for binding in self.bindings if binding.resolver == "emitted_at"]
+        self.has_dropout = any(binding.dropout for binding in self.bindings)
+        self._verdicts: dict[bytes | None, list[Turn] | str] = {}
 
     def bind(self, frame: Frame) -> tuple[Texts, Calls]:
         texts, calls = {}, {}
@@ -134,7 +136,7 @@ class Branch:
             name, slot, resolver, dropout = binding
             if dropout and frame.training and chance(binding.salt, frame.index) < dropout:
                 continue
-            value = frame.task if slot is None else frame.found[slot]
+            value = frame.task if slot is None else frame.find(slot)
             if isinstance(value, str):
                 texts[name] = value
             elif value is None:
@@ -151,9 +153,20 @@ class Branch:
 
     def fit(self, frame: Frame) -> Fit | str:
         """What to render on this frame, or the reason why the branch does not apply."""
-        if self.routed and all(frame.found[binding.slot] is None for binding in self.triggers):  # type: ignore[index]
+        verdict = self._verdicts.get(frame.state)
+        if verdict is None and self.routed and all(frame.find(b.slot) is None for b in self.triggers):  # type: ignore[arg-type]
             return "it is routed, and none of its emitted_at bindings matches"
         texts, calls = self.bind(frame)
+        if verdict is None:
+            verdict = self._judge(texts, calls)
+            if frame.state and not self.has_dropout:
+                self._verdicts[frame.state] = verdict
+        return verdict if isinstance(verdict, str) else (verdict, texts, calls)
+
+    def applies(self, frame: Frame) -> bool:
+        return not isinstance(self.fit(frame), str)
+
+    def _judge(self, texts: Texts, calls: Calls) -> list[Turn] | str:
         if self.routed and not any(binding.name in texts for binding in self.triggers):
             return "it is routed, and its emitted_at bindings are dropped out"
         turns = kept(self.turns, texts)
@@ -171,7 +184,7 @@ class Branch:
             return "if_present drops every target"
         if self._supervision == "action" and not any(t.stream == "low_level" and t.has_text(texts) for t in turns):
             return "no low_level turn with text is left"
-        return turns, texts, calls
+        return turns
 
 
 class Lottery:
@@ -182,8 +195,10 @@ class Lottery:
         weights = [branch.weight for branch in branches]
         self._total, self._bounds = sum(weights), list(accumulate(weights))[:-1]
 
-    def draw(self, index: int) -> Branch:
-        return self.branches[bisect_right(self._bounds, chance(self._salt, index) * self._total) if self._bounds else 0]
+    def draw(self, index: int) -> Branch | None:
+        if self._bounds:
+            return self.branches[bisect_right(self._bounds, chance(self._salt, index) * self._total)]
+        return self.branches[0] if self.branches else None
 
     def draw_each(self, indices: np.ndarray) -> np.ndarray:
         """For each index, the position in `branches` of what `draw` gives."""
@@ -229,6 +244,7 @@ class Renderer:
             len(self.branches) > 1 or bool(self.dropouts) or any(q.resolver == "paraphrase" for q in self.queries)
         )
         """Whether the sample index matters."""
+        self._openings: dict[bytes | None, Lottery] = {}
 
     def _supervises(self, turn: Turn) -> bool:
         if self.supervision == "action":
@@ -241,27 +257,30 @@ class Renderer:
                 return branch
         raise ValueError(unknown("branch", name, [branch.name for branch in self.branches]))
 
-    def lotteries(self, frame: Frame, applies: Callable[[Branch], bool]) -> Iterator[Lottery]:
-        """The draws to hold, in order. The first winner that applies is chosen."""
+    def opening(self, frame: Frame) -> Lottery:
+        """The first draw: among the routed branches that apply, or else among all unrouted ones."""
+        if lottery := self._openings.get(frame.state):
+            return lottery
+        lottery = self._unrouted
         for slot in self._triggers:
-            if frame.found[slot] is not None:
-                if routed := [branch for branch in self._routed if applies(branch)]:
-                    yield Lottery(b"vqa:", routed)
+            if frame.find(slot) is not None:
+                if routed := [branch for branch in self._routed if branch.applies(frame)]:
+                    lottery = Lottery(b"vqa:", routed)
                 break
-        if self._unrouted.branches:
-            yield self._unrouted
-            if rest := [branch for branch in self._unrouted.branches if applies(branch)]:
-                yield Lottery(b"redraw:", rest)
+        if frame.state and not any(branch.has_dropout for branch in self._routed):
+            self._openings[frame.state] = lottery
+        return lottery
+
+    def redraw(self, frame: Frame) -> Lottery:
+        """The second draw, for when the first one's winner does not apply."""
+        return Lottery(b"redraw:", [branch for branch in self._unrouted.branches if branch.applies(frame)])
 
     def render(self, frame: Frame, only: Branch | None = None) -> Sample | None:
         """The sample of the chosen branch, or of `only`. `None` if it, or every branch, does not apply."""
         if only is not None:
-            return self._sample(only, only.fit(frame))
-        for lottery in self.lotteries(frame, lambda branch: not isinstance(branch.fit(frame), str)):
-            winner = lottery.draw(frame.index)
-            if sample := self._sample(winner, winner.fit(frame)):
-                return sample
-        return None
+            return self._sample(only, frame)
+        sample = self._sample(self.opening(frame).draw(frame.index), frame)
+        return sample or self._sample(self.redraw(frame).draw(frame.index), frame)
 
     def sample(self, frame: Frame, only: Branch | None = None) -> Sample | None:
         """`render`, with the task as the fallback. A frame without any language goes straight to it."""
@@ -279,8 +298,8 @@ class Renderer:
             "recipe_branch": FALLBACK,
         }
 
-    def _sample(self, branch: Branch, fit: Fit | str) -> Sample | None:
-        if isinstance(fit, str):
+    def _sample(self, branch: Branch | None, frame: Frame) -> Sample | None:
+        if branch is None or isinstance(fit := branch.fit(frame), str):
             return None
         sample = conversation(*fit)
         sample["messages"], sample["recipe_branch"] = sample["messages_rendered"], branch.name

@@ -85,7 +85,7 @@ class RenderTrainingMessagesStep(ProcessorStep):
                     f"Rendering needs each sample's {'timestamp' if t is None else 'index'!r}. Keep that key."
                 )
             found = FromRows(self._renderer.queries, persistent, events, t)
-            frames.append(Frame(found, task, int(index or 0), self.training, annotated, episode, number))
+            frames.append(Frame(found.find, task, int(index or 0), self.training, annotated, episode, number))
         return frames
 
 

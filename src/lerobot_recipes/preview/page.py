@@ -9,6 +9,7 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torchvision.transforms.functional import to_pil_image
 
 from lerobot.datasets import LeRobotDatasetMetadata
@@ -81,9 +82,11 @@ def _lanes(episode: Episode) -> dict[tuple[bool, str], list[tuple[int, int, str]
             positions = (chunk.run == run).nonzero()[0].tolist()
             for style in {row.get("style") for row in rows}:
                 timeline, lane = Timeline(Query("active_at", style), rows), labels.setdefault((False, str(style)), {})
-                for step, frames in groupby(positions, lambda n: timeline.step(float(chunk.timestamp[n]))):  # noqa: B023
+                changes = timeline.changes()
+                steps = np.searchsorted(changes, chunk.timestamp, side="right") - 1
+                for step, frames in groupby(positions, steps.__getitem__):
                     try:
-                        text = "\n".join(dict.fromkeys(map(_label, timeline.rows(step))))
+                        text = "\n".join(dict.fromkeys(map(_label, timeline.rows(changes[step]))))
                     except ValueError as error:
                         text = str(error)
                     lane.update((offset + n, text) for n in frames if text)
