@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -39,6 +40,7 @@ class Workload:
 
     def write(self, root: Path) -> Path:
         """Record one episode with LeRobot, then repeat its frames with new labels each time."""
+        datasets.disable_progress_bars()
         shutil.rmtree(root, ignore_errors=True)
         self._record(root)
         first = root / "data/chunk-000/file-000.parquet"
@@ -73,7 +75,7 @@ class Workload:
         picture = {"dtype": "video", "shape": (self.video, self.video, 3), "names": ["height", "width", "channels"]}
         cameras = CAMERAS if self.video else ()
         features = {"observation.state": vector, "action": vector} | {camera: dict(picture) for camera in cameras}
-        dataset = LeRobotDataset.create("local/workload", FPS, features=features, root=root)
+        dataset = LeRobotDataset.create("local/workload", FPS, features=features, root=root, video_backend="pyav")
         rng = np.random.default_rng(0)
         texture = rng.integers(0, 256, (self.video // 8, self.video // 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
         for frame in range(self.frames):

@@ -117,6 +117,7 @@ def _stills(episode: Episode, wanted: list[int], room: int) -> tuple[list[str], 
         root=episode.root if local else None,
         episodes=[episode.number],
         return_uint8=True,
+        video_backend="pyav",  # It needs no system FFmpeg.
     )
     cameras = [key for key in frames.meta.camera_keys if key not in frames.meta.depth_keys]
     grid = sorted(range(len(episode)), key=lambda frame: f"{frame:032b}"[::-1])
