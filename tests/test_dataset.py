@@ -4,6 +4,7 @@ import shutil
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,7 +15,7 @@ from lerobot.datasets import BaseDatasetReader, LeRobotDataset, language, regist
 from lerobot.datasets.dataset_reader import DatasetReader
 from lerobot.processor import batch_to_transition, transition_to_batch
 from lerobot.processor.render_messages import RenderTrainingMessagesStep
-from lerobot_recipes import RecipeDataset, RecipeSampler, collate, columns
+from lerobot_recipes import RecipeDataset, RecipeSampler, check, collate, columns, write_labels
 from lerobot_recipes.labels import migrate
 
 FULL = "subtask_mem_vqa_speech"
@@ -106,6 +107,11 @@ LAYOUTS = {
         root, as_json, (language.language_persistent_arrow_type(), language.language_events_arrow_type())
     ),
     "unsorted rows": lambda root: change_rows(root, lambda rows: rows[::-1]),
+    "nulls for no rows": lambda root: change_rows(
+        root,
+        lambda rows: as_json(rows) or None,
+        (language.language_persistent_arrow_type(), language.language_events_arrow_type()),
+    ),
     "repeated rows": lambda root: change_rows(root, lambda rows: rows * 2),
     "float64 frames": lambda root: rewrite(root, float64_frames),
     "one row group": lambda root: rewrite(root, lambda table: table, pq.write_table),
@@ -265,3 +271,30 @@ def test_other_storage_formats_render_from_raw_rows(original, root, monkeypatch)
 def test_collate_leaves_none_out(original):
     assert collate([None]) is None
     assert collate([None, open_(original, SUBTASK)[0]])["messages"] == [[{"role": "user", "content": "reach 0"}]]
+
+
+def test_episodes_recorded_after_an_import_have_null_lists(tmp_path, reading):
+    root = record(tmp_path / "data", [2])
+    write_labels(root, [{"episode": 0, "start": 0, "content": "reach"}])
+    recorder = LeRobotDataset.resume("local/test", root=root)
+    values = {key: np.zeros(2, np.float32) for key in ("observation.state", "action")}
+    for _ in range(2):
+        recorder.add_frame({**values, "task": TASK, "language_persistent": None, "language_events": None})
+    recorder.save_episode()
+    recorder.finalize()
+    assert said(open_(root, SUBTASK)) == ["reach", "reach", TASK, TASK]
+    assert check(root, FULL).errors == []
+    write_labels(root, [{"episode": 1, "start": 0, "content": "lift"}])
+    assert said(open_(root, SUBTASK)) == ["reach", "reach", "lift", "lift"]
+
+
+@pytest.mark.parametrize("read", [open_, check, migrate])
+def test_times_stored_as_text_are_refused(root, read):
+    with pytest.raises(ValueError, match=r"`timestamp` of type .*string.*Store it as float32"):
+        read(annotate(root, {0: [row("subtask", "a", "0.0")]}))
+
+
+def test_text_supervision_does_not_pass_over_ambiguous_frames(root):
+    annotate(root, {1: [row("subtask", "a", 0.0), row("subtask", "b", 0.3), row("subtask", "c", 0.3)]})
+    with pytest.raises(ValueError, match=r"episode 1, frame 3.*Ambiguous"):
+        open_(root, "subtask", supervision="text")

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import chain, islice, repeat
 
 import pytest
-from support import act, labelled, record
+from support import act, labelled, record, target
 
 from lerobot.datasets import EpisodeAwareSampler
 from lerobot_recipes import RecipeDataset, RecipeSampler
@@ -20,7 +20,7 @@ def open_(root, recipe="subtask_mem_vqa_speech", **options):
 
 
 def draws(sampler):
-    return [(int(draw), draw.epoch, draw.branch) for draw in pickle.loads(pickle.dumps(list(sampler)))]
+    return [(int(draw), *draw.plan[:2]) for draw in pickle.loads(pickle.dumps(list(sampler)))]
 
 
 def shares(dataset, count=20_000, **options):
@@ -98,3 +98,12 @@ def test_resume_is_exact(root, balanced):
 
 def test_nothing_to_balance(tmp_path):
     assert sorted(RecipeSampler(open_(record(tmp_path / "data", [4])))) == [0, 1, 2, 3]
+
+
+def test_retries_keep_out_of_the_dropped_frames(root):
+    recipe = {"bindings": {"step": "active_at(t, style=subtask, dropout=0.5)"}, "messages": [target("${step}")]}
+    dataset = open_(root, recipe, supervision="text")
+    order = list(RecipeSampler(dataset, balanced=False, drop_n_first_frames=2, drop_n_last_frames=25))
+    samples = dataset.__getitems__(order)
+    assert [sample["index"].item() for sample in samples] != order
+    assert {sample["index"].item() for sample in samples} <= set(order)

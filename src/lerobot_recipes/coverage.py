@@ -4,6 +4,7 @@ Frames whose values have the same shapes get the same verdicts, so the renderer 
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -38,6 +39,14 @@ class Coverage:
         for positions in filter(len, np.split(order, np.cumsum(np.bincount(states)))):
             frame = index.frame(int(positions[0]), epoch, training)
             self.groups.append(Group(frame, positions, {branch: _fit(branch, frame) for branch in renderer.branches}))
+
+    def sound(self) -> Self:
+        """Raise for ambiguous frames, which whoever picks frames by `where` would pass over unseen."""
+        for group in self.groups:
+            for fit in group.fits.values():
+                if isinstance(fit, LabelError):
+                    raise fit
+        return self
 
     def where(self, *branches: Branch) -> np.ndarray:
         """For each frame, whether any of these branches applies."""

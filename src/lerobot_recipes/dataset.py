@@ -1,7 +1,6 @@
 """`RecipeDataset`, and the collate function for its samples."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,16 +22,18 @@ from .source import recover
 
 RETRIES = 32
 _LISTS = {"messages", "messages_rendered", "message_streams", "target_message_indices", *LANGUAGE_COLUMNS}
+Margins = tuple[int, int]
+"""How many frames are dropped at the start of each episode, and at its end."""
 
 
 class Draw(int):
-    """An index into a `RecipeDataset` that carries its pass and, if the sampler chose one, its branch.
+    """An index into a `RecipeDataset` that carries the sampler's plan for it.
 
-    It travels with the index, so persistent workers and prefetching cannot get it wrong.
+    That travels with the index, so persistent workers and prefetching cannot get it wrong.
     """
 
-    epoch: int
-    branch: int | None
+    plan: tuple[int, int | None, Margins]
+    """Its pass, its branch if the sampler chose one, and the margins that a retry keeps to."""
 
 
 class RecipeDataset(FrameDataset):
@@ -70,6 +71,7 @@ class RecipeDataset(FrameDataset):
     def _prepare(self, renderer: Renderer, training: bool, chunks: Iterable[Chunk] | None) -> None:
         self.renderer, self.training = renderer, training
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        self._spares: dict[Margins, np.ndarray] = {}
         self.language: LanguageIndex | None = None
         self.positions: np.ndarray | None = None
         """The frame that each index stands for, where `supervision` leaves some out."""
@@ -78,7 +80,7 @@ class RecipeDataset(FrameDataset):
             if len(self.language) != len(self.hf_dataset):
                 raise ValueError(f"The files in {self.root} changed while they were read. Open the dataset again.")
         if renderer.supervision == "text":
-            self.positions = np.flatnonzero(self.coverage(training=False).where(*renderer.branches))
+            self.positions = np.flatnonzero(self.coverage(training=False).sound().where(*renderer.branches))
             if not len(self.positions):
                 raise ValueError(f"No frame of {self.repo_id} gives a text target. `lerobot-recipe check` says why.")
 
@@ -91,6 +93,17 @@ class RecipeDataset(FrameDataset):
             )
         training = training and self.training
         return Coverage(self.renderer, self.language, epoch if training else 0, training)
+
+    def within(self, first: int, last: int) -> np.ndarray:
+        """For each frame, whether it is none of the `first` and `last` of its episode."""
+        keep = np.ones(self.num_frames, bool)
+        if first or last:
+            table, relative = self.meta.episodes.with_format("numpy"), self.absolute_to_relative_idx
+            starts, stops = (np.asarray(table[key][:]) for key in ("dataset_from_index", "dataset_to_index"))
+            for start, length in zip(starts.tolist(), (stops - starts).tolist(), strict=True):
+                if (at := start if relative is None else relative.get(start)) is not None:
+                    keep[at : at + min(first, length)] = keep[at + max(length - last, 0) : at + length] = False
+        return keep
 
     def set_epoch(self, epoch: int) -> None:
         """Set the pass for plain indices, in running workers too. `RecipeSampler` makes this unnecessary."""
@@ -105,7 +118,7 @@ class RecipeDataset(FrameDataset):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
-        size, epoch = len(self), int(self._epoch)
+        size, plain = len(self), (int(self._epoch), None, (0, 0))
         positions = [int(index) for index in indices]
         if positions and not -size <= min(positions) <= max(positions) < size:
             raise IndexError(f"Index {max(positions, key=abs)} is out of range for {size} samples.")
@@ -115,8 +128,8 @@ class RecipeDataset(FrameDataset):
 
         samples = []
         for index, position, item in zip(indices, positions, super().__getitems__(positions), strict=True):
-            this_epoch, branch = (index.epoch, index.branch) if isinstance(index, Draw) else (epoch, None)
-            samples.append(self._render(item, position, this_epoch, branch) or self._retry(position, this_epoch))
+            epoch, branch, margins = index.plan if isinstance(index, Draw) else plain
+            samples.append(self._render(item, position, epoch, branch) or self._retry(position, epoch, margins))
         return samples
 
     def _render(self, item: Sample, position: int, epoch: int, branch: int | None = None) -> Sample | None:
@@ -139,21 +152,23 @@ class RecipeDataset(FrameDataset):
         place = int(item["episode_index"]), int(item["frame_index"])
         return Frame(found.find, item.get("task"), index, self.training, bool(persistent or events), *place)
 
-    @cached_property
-    def _spares(self) -> Sequence[int] | np.ndarray:
-        """The frames worth trying in place of one that gives no sample."""
+    def _usable(self) -> np.ndarray | bool:
+        """For each frame, whether it is worth trying in place of one that gives no sample."""
         if self.language is None:
-            return range(self.num_frames)
+            return True
         coverage = self.coverage(training=False)
         usable = coverage.where(*self.renderer.branches)
         for group in coverage.groups:
             usable[group.positions] |= self.renderer.fallback(group.frame) is not None
-        return np.flatnonzero(usable)
+        return usable
 
-    def _retry(self, position: int, epoch: int) -> Sample:
-        for attempt in range(RETRIES if len(self._spares) else 0):
+    def _retry(self, position: int, epoch: int, margins: Margins) -> Sample:
+        if margins not in self._spares:
+            self._spares[margins] = np.flatnonzero(self.within(*margins) & self._usable())
+        spares = self._spares[margins]
+        for attempt in range(RETRIES if len(spares) else 0):
             salt = b"retry:%d:%d:" % (epoch * self.training, attempt)
-            other = int(self._spares[int(chance(salt, position) * len(self._spares))])
+            other = int(spares[int(chance(salt, position) * len(spares))])
             if sample := self._render(super().__getitems__([other])[0], other, epoch):
                 return sample
         raise _no_samples(self.repo_id)

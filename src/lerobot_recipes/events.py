@@ -12,12 +12,19 @@ from lerobot.datasets.language_timeline import tool_names
 
 def flatten(lists: pa.Array | pa.ChunkedArray) -> tuple[pa.Array | pa.ChunkedArray, np.ndarray]:
     """The rows of a language column, and the position of the list that holds each."""
-    if pa.types.is_null(lists.type) or pa.types.is_null(lists.type.value_type):
+    kind = getattr(lists.type, "value_type", lists.type)
+    if pa.types.is_null(kind):
         return pa.array([], pa.struct([])), np.zeros(0, np.int64)
-    rows = pc.list_flatten(lists)
+    if kind == lists.type or not pa.types.is_struct(kind):
+        raise ValueError(f"A language column has the type {lists.type}. Store a list of rows on each frame.")
+    stamp = {field.name: field.type for field in kind}.get("timestamp", pa.null())
+    if not (pa.types.is_floating(stamp) or pa.types.is_integer(stamp) or pa.types.is_null(stamp)):
+        raise ValueError(f"Language rows have a `timestamp` of type {stamp}. Store it as float32 seconds.")
+    # Arrow can filter nulls out of JSON columns, but not always flatten or drop them.
+    rows = pc.list_flatten(lists.filter(lists.is_valid()) if lists.null_count else lists)
     parents = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
     if rows.null_count:
-        rows, parents = rows.drop_null(), parents[np.asarray(rows.is_valid())]
+        rows, parents = rows.filter(rows.is_valid()), parents[np.asarray(rows.is_valid())]
     return rows, parents
 
 

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from lerobot.datasets.recipe_renderer import LabelError
-
 from .dataset import Draw, RecipeDataset
 
 logger = logging.getLogger(__name__)
@@ -41,7 +39,8 @@ class RecipeSampler(torch.utils.data.Sampler[int]):
                 f"RecipeSampler needs a RecipeDataset, got {type(dataset).__name__}. Select with episodes=."
             )
         self._dataset, self._seed, self._epoch, self._start = dataset, seed, 0, 0
-        self._indices = _eligible(dataset, drop_n_first_frames, drop_n_last_frames)
+        self._margins = drop_n_first_frames, drop_n_last_frames
+        self._indices = _eligible(dataset, *self._margins)
         self._length = math.ceil(len(self._indices) / multiple_of) * multiple_of
         self._pools = self._find_pools(0) if balanced else {}
         if balanced:
@@ -76,17 +75,13 @@ class RecipeSampler(torch.utils.data.Sampler[int]):
             indices, branches = np.resize(self._indices[order], len(self)), None
         for n in range(start, len(self)):
             draw = Draw(indices[n])
-            draw.epoch, draw.branch = epoch, None if branches is None else int(branches[n])
+            draw.plan = epoch, None if branches is None else int(branches[n]), self._margins
             yield draw
 
     def _find_pools(self, epoch: int) -> dict[int, np.ndarray]:
         """The indices where each branch applies, for the branches that apply anywhere."""
         dataset = self._dataset
-        coverage = dataset.coverage(epoch)
-        for group in coverage.groups:  # Ambiguous frames must raise here, or they would be passed over unseen.
-            for fit in group.fits.values():
-                if isinstance(fit, LabelError):
-                    raise fit
+        coverage = dataset.coverage(epoch).sound()
         frames = self._indices if dataset.positions is None else dataset.positions[self._indices]
         pools = (self._indices[coverage.where(branch)[frames]] for branch in dataset.renderer.branches)
         return {n: pool for n, pool in enumerate(pools) if len(pool)}
@@ -133,13 +128,7 @@ def _eligible(dataset: RecipeDataset, first: int, last: int) -> np.ndarray:
     """The dataset's indices, less those of the first and last frames of each episode."""
     if first < 0 or last < 0:
         raise ValueError(f"drop_n_first_frames and drop_n_last_frames cannot be negative, got {first} and {last}.")
-    keep = np.ones(dataset.num_frames, bool)
-    if first or last:
-        table, relative = dataset.meta.episodes.with_format("numpy"), dataset.absolute_to_relative_idx
-        starts, stops = (np.asarray(table[key][:]) for key in ("dataset_from_index", "dataset_to_index"))
-        for start, length in zip(starts.tolist(), (stops - starts).tolist(), strict=True):
-            if (at := start if relative is None else relative.get(start)) is not None:
-                keep[at : at + min(first, length)] = keep[at + max(length - last, 0) : at + length] = False
+    keep = dataset.within(first, last)
     indices = np.flatnonzero(keep if dataset.positions is None else keep[dataset.positions])
     if not len(indices):
         raise ValueError(f"No frame is left after dropping {first} first and {last} last frames. Drop fewer.")
