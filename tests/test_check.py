@@ -10,10 +10,11 @@ from strategies import FRAMES, event_rows, persistent_rows, recipes
 from support import FPS, TASK, TOP, WRIST, act, annotate, edit_info, labelled, record, row, say, vqa
 from typer.testing import CliRunner
 
+from lerobot.datasets import LeRobotDataset, modify_tasks
 from lerobot.datasets.language_render import render_sample
 from lerobot.datasets.recipe import load_recipe
 from lerobot.datasets.recipe_renderer import LabelError, Renderer
-from lerobot_recipes import check
+from lerobot_recipes import check, write_labels
 from lerobot_recipes.cli import app
 from lerobot_recipes.columns import read_language
 from lerobot_recipes.index import LanguageIndex, read_metadata
@@ -201,3 +202,35 @@ def test_remembered_verdicts_equal_fresh_ones(scratch, recipe, persistent, event
             at = {"sample_idx": (2 * epoch + episode) * FRAMES + frame, "task": TASK if frame % 4 else ""}
             expected = outcome(render_sample, recipe=recipe, training=epoch != 1, **rows, **at)
             assert outcome(renderer.render, index.frame(frame, epoch, epoch != 1)) == expected
+
+
+def test_a_target_that_repeats_the_task(tmp_path):
+    root = record(tmp_path / "data", [6], task=lambda episode, frame: "aabbcc"[frame])
+    assert "modify_tasks" in str(write_labels(root, source="task-index"))
+    [warning] = check(root, "subtask").warnings
+    assert (warning.code, warning.count) == ("echo", 6)
+    assert check(root, "subtask", "smolvla").warnings == []
+    modify_tasks(LeRobotDataset("local/test", root), new_task=TASK)
+    report = check(root, "subtask")
+    assert (report.warnings, report.branches["high_level_subtask"].applies) == ([], 6)
+
+
+@pytest.mark.parametrize(
+    "persistent, events",
+    [
+        ([row("subtask", "a", 0.31)], []),
+        ([], [row("subtask", "a")]),
+        ([row("interjection", "a", 0.2)], []),
+        ([row("subtask", "a", -1.0)], []),
+        ([A, A], []),
+        ([], [say("a"), say("a")]),
+    ],
+)
+def test_the_remedy_mends_what_an_export_cannot_show(root, tmp_path, persistent, events):
+    report = check(annotate(root, {1: persistent}, {(1, 3): events}))
+    [finding] = report.errors + report.warnings
+    assert "import them with --rewrite" in finding.remedy
+    for command in (["export"], ["import", "--rewrite"]):
+        assert CliRunner().invoke(app, [*command, str(root), str(tmp_path / "labels.csv")]).exit_code == 0
+    report = check(root)
+    assert (report.errors, report.warnings, [style.rows for style in report.styles.values()]) == ([], [], [1])

@@ -80,6 +80,10 @@ class LanguageIndex:
         """For each frame, whether the query in `slot` finds anything."""
         return self._spread(self._segments[:, _TASK + 1 + slot] != 0)
 
+    def finds_task(self, slot: int) -> np.ndarray:
+        """For each frame, whether the persistent text that the query in `slot` finds is the frame's task."""
+        return self._spread(self._segments[:, _TASK + 1 + slot] == self._segments[:, _TASK])
+
     def states(self) -> np.ndarray:
         """A number for each frame, equal where all values have the same shapes."""
         return self._spread(self._segments[:, _STATE])

@@ -2,6 +2,7 @@
 
 import csv
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -151,3 +152,9 @@ def test_columns_without_a_type_read_as_empty(root, empty):
     assert read_labels(root) == []
     write_labels(root, [span("a", 0)])
     assert active(root) == "a" * 10
+
+
+def test_an_export_that_went_through_pandas_changes_nothing(root, tmp_path):
+    write_labels(root, [span(text, n) for n, text in enumerate(["=1+1", "- step one", "3", "'tis"])])
+    export_labels(root, tmp_path / "out.csv")
+    assert not write_labels(root, pd.read_csv(tmp_path / "out.csv")).changed

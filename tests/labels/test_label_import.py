@@ -294,3 +294,8 @@ def test_imported_labels_render(root):
     write_labels(root, [span("reach", 0), span("grasp", 4), span("rest", 0, episode=1)])
     samples = RecipeDataset("local/test", root=root, recipe="subtask_joint")
     assert [samples[index]["messages"][-1]["content"] for index in (3, 4, 10)] == ["reach", "grasp", "rest"]
+
+
+def test_rows_that_start_together_must_end_together(root):
+    with pytest.raises(LabelError, match=r"row 1 and row 2: These plan rows start together"):
+        write_labels(root, [span("a", 0, 6, style="plan", role="user"), span("b", 0, 2, style="plan")])

@@ -11,7 +11,7 @@ from lerobot.utils.constants import LANGUAGE_EVENTS
 
 from ..coverage import FELL_BACK, NO_SAMPLE, Coverage
 from ..index import LanguageIndex
-from .data import EDIT, NO_STYLE, Audit, Kind
+from .data import EDIT, NO_STYLE, OWN_TASKS, Audit, Kind
 from .report import EXAMPLES, BranchShare, Place
 
 
@@ -29,13 +29,14 @@ class BranchCheck:
         report.supervision = {"action": fell_back, "text": 0}
         for n, branch in enumerate(renderer.branches):
             share = BranchShare(branch.weight, 0, 0)
-            report.branches[f"{FALLBACK} (branch)" if branch.name == FALLBACK else branch.name] = share
+            report.branches[label(branch)] = share
             self._count(branch, share, chosen == n)
             if not share.applies:
                 self._explain(branch)
                 continue
             if renderer.supervision != "action":
                 self._cameras(branch)
+                self._echo(branch, share.applies)
             declared = branch.weight / sum(other.weight for other in renderer.branches)
             if not balanced and share.chosen < declared * len(chosen) / 10:
                 message = (
@@ -95,6 +96,17 @@ class BranchCheck:
                     remedy = f"Name one of its cameras: {', '.join(cameras) or 'it has none'}."
                     self._report.note(bool(cameras), "image", message, remedy)
 
+    def _echo(self, branch: Branch, applies: int) -> None:
+        if not any("task" in turn.placeholders for turn in branch.prompt):
+            return
+        targets = {name for turn in branch.turns if turn.target for name in turn.placeholders}
+        for name, slot, *_ in branch.bindings:
+            if name in targets and slot is not None:
+                same = np.flatnonzero(self._index.finds_task(slot) & self._coverage.where(branch))
+                if len(same) > applies / 2:
+                    message = f"Branch {branch.name!r} mostly teaches copying: its target {name!r} equals the task."
+                    self._report.note(False, "echo", message, OWN_TASKS, self._places(same), len(same))
+
     def _explain(self, branch: Branch) -> None:
         causes = [
             f"binding {binding.name!r} {cause}"
@@ -108,6 +120,11 @@ class BranchCheck:
         why = "; ".join(causes or [reason for reason, frames in reasons.most_common(1) if frames] or ["see the errors"])
         remedy = "Add those labels, or change or remove the branch."
         self._report.note(False, "never_applies", f"Branch {branch.name!r} never applies: {why}.", remedy)
+
+
+def label(branch: Branch) -> str:
+    """A branch's key in a report, where the fallback has taken one name."""
+    return f"{FALLBACK} (branch)" if branch.name == FALLBACK else branch.name
 
 
 def _mismatch(query: Query, kinds: list[Kind]) -> Iterator[str]:

@@ -20,7 +20,8 @@ from ..index import LanguageIndex
 from ..source import data_files
 from .report import EXAMPLES, Place, Report, StyleCoverage
 
-EDIT = "Export the labels (`lerobot-recipe export`), fix them and import them again."
+EDIT = "Export the labels (`lerobot-recipe export`), fix any that are wrong, and import them with --rewrite."
+OWN_TASKS = "Give each episode its overall goal as its task: `lerobot-edit-dataset --operation.type modify_tasks`."
 NO_STYLE = "(tool call)"
 
 
@@ -106,7 +107,7 @@ class Audit:
                 self._note(chunk, here, True, "out_of_range", f"{style!r} rows lie outside their episode.", remedy)
             else:
                 message = f"{style!r} rows lie between frames: they start on the next one, and emitted_at misses them."
-                self._note(chunk, here, False, "off_frame", message, "Export and import the labels to snap them.")
+                self._note(chunk, here, False, "off_frame", message)
         moments = defaultdict(list)
         for row, position, stamp in zip(rows, positions, stamps, strict=True):
             if not language.is_end_row(row):

@@ -23,6 +23,7 @@ def import_(
     episode_map: Annotated[Path | None, typer.Option(help="A table of `id` and `episode`, for other ids.")] = None,
     track: Annotated[str | None, typer.Option(help="Which Label Studio timeline, or SARM's sparse or dense.")] = None,
     fps: Annotated[float | None, typer.Option(help="The rate of the labels' frames, if not the dataset's.")] = None,
+    rewrite: Annotated[bool, typer.Option("--rewrite", help="Store unedited labels anew too, to tidy them.")] = False,
     output: Output = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -38,6 +39,7 @@ def import_(
         episode_map=episode_map,
         track=track,
         fps=fps,
+        rewrite=rewrite,
         output=output,
         dry_run=dry_run,
         progress=not dry_run,

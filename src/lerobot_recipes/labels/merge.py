@@ -19,6 +19,7 @@ from lerobot.datasets.language import (
 )
 from lerobot.utils.constants import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT
 
+from .cells import unshield
 from .model import NO_STYLE, Episode, Label, Packed, Problems, Row, Span, Stamped
 from .spans import Clock, to_labels, to_rows
 from .storage import Store
@@ -39,6 +40,7 @@ Kind = tuple[Style, str | None, str | None, str | None]
 class Merger:
     store: Store
     extend: bool
+    rewrite: bool
     problems: Problems
     summary: Summary
     _kinds: dict[Kind, tuple[str, str | None, str]] = field(default_factory=dict)
@@ -51,7 +53,11 @@ class Merger:
             stored[label.row.style].add(label)
         given: dict[Style, list[Placed]] = defaultdict(list)
         spelling = cache(lambda style: style if style in stored else _spelling(style))
+        texts = {label.row.content for group in stored.values() for label in group}
         for where, row, start, end, start_time, end_time, column in labels:
+            # An exported CSV file that another program has read, such as pandas, still has its apostrophes.
+            if row[1] and row[1][0] == "'" and row[1] not in texts and unshield(row[1]) in texts:
+                row = row[0], unshield(row[1]), *row[2:]
             try:
                 start, end = clock.snap(start, end, start_time, end_time)
             except ValueError as error:
@@ -86,7 +92,8 @@ class Merger:
 
     def _is_untouched(self, group: list[Placed], stored: set[Label]) -> bool:
         return (
-            stored == {label for _, label in group}
+            not self.rewrite
+            and stored == {label for _, label in group}
             and all(label.row.role and label.start is not None for label in stored)
             and not (self.extend and any(label.end is not None for label in stored))
         )
@@ -123,6 +130,7 @@ class Merger:
                 spans.append(span)
                 if not (content or calls):
                     untidy["blank"] += 1
+        self._check_ends(style, spans, frames)
         self._check_distinct(style, spans)
         self._check_distinct(style, events)
         return spans, events
@@ -163,6 +171,17 @@ class Merger:
         if not cameras:
             raise ValueError(f"Unknown camera {name!r}. The dataset has no {CAMERA_PREFIX}* cameras.")
         raise ValueError(unknown("camera", name, (key.removeprefix(CAMERA_PREFIX) for key in cameras)))
+
+    def _check_ends(self, style: Style, spans: list[Span], frames: int) -> None:
+        """A style ends as a whole, so its rows that start together must end together."""
+        firsts: dict[int, Span] = {}
+        for span in spans if style != "task_aug" else ():
+            where, row, start, end = span
+            if row.blank or (first := firsts.setdefault(start, span))[1] == row:
+                continue
+            if min(end or frames, frames) != min(first[3] or frames, frames):
+                problem = f"These {style} rows start together, and a style ends as a whole. Give them the same end."
+                self.problems.add(f"{first[0]} and {where}", problem)
 
     def _check_distinct(self, style: Style, spans: list[Span]) -> None:
         """Refuse different rows on one frame that no role, camera or tool name picks out."""
@@ -208,7 +227,9 @@ def replace_styles(
         old = {item for _, rows in episode.lists for item in rows if item[1].style == style}
         old_events = {item for item in episode.events if item[1].style == style}
         change = summary.styles[style]
-        if style not in mixed and old == set(stamped) and old_events == set(events[style]):
+        same = old == set(stamped) and old_events == set(events[style])
+        copies = sum(row.style == style for _, row in (*episode.lists[0][1], *episode.events))
+        if same and style not in mixed and copies == len(old) + len(old_events):
             change.unchanged.append(index)
             continue
         changed.append(style)

@@ -18,6 +18,7 @@ from rich.progress import Progress
 from lerobot.datasets.language import DEFAULT_TOOLS, language_feature_info, unknown
 from lerobot.utils.constants import LANGUAGE_COLUMNS
 
+from ..checking.data import OWN_TASKS
 from ..source import locate
 from ..terminal import console
 from ..transaction import INFO, copy_dataset, new_folder, read_steadily, transaction, version
@@ -29,7 +30,7 @@ from .storage import DataFile, Store
 from .summary import Summary, episode_ranges
 from .table import EpisodeIds, EpisodeMap, TableParser
 from .tools import Tools
-from .writer import Language, as_columns, rewrite
+from .writer import Language, as_columns, write_frames
 
 _WRITERS = 4
 
@@ -44,6 +45,7 @@ def write_labels(
     episode_map: EpisodeMap | None = None,
     track: str | None = None,
     fps: float | None = None,
+    rewrite: bool = False,
     output: str | Path | None = None,
     dry_run: bool = False,
     progress: bool = False,
@@ -69,6 +71,10 @@ def write_labels(
         if source == "label-studio" and fps is None:
             note = f"Label Studio exports omit the frame rate. If the project's was not {found.fps:g}, give --fps."
             update.summary.notes.append(note)
+        if source == "task-index":
+            update.summary.notes.append(
+                f"Each subtask is still its frames' task, which a planner would copy. {OWN_TASKS}"
+            )
         update.summary.gaps_extended = gaps == "extend"
 
         def plan(job: _Job) -> None:
@@ -76,7 +82,7 @@ def write_labels(
             for episode in sorted(named - job.episodes):
                 for label in table[episode]:
                     problems.add(label[0], _no_such_episode(episode, job.episodes))
-            merger = Merger(job.store, gaps == "extend", problems, job.summary)
+            merger = Merger(job.store, gaps == "extend", rewrite, problems, job.summary)
             job.edit(named, lambda index, episode: merger.merge(index, episode, table[index]))
             problems.raise_any()
 
@@ -197,7 +203,7 @@ class _Job:
 
         def write_file(file: DataFile) -> None:
             episodes = None if language is None else (language[index][0] for index in file.lengths)
-            with closing(rewrite(file, folder / file.path.relative_to(self.store.root), episodes)) as written:
+            with closing(write_frames(file, folder / file.path.relative_to(self.store.root), episodes)) as written:
                 while not stop.is_set() and next(written, None) is not None:
                     self.bar.advance(task)
 

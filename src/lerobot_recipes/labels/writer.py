@@ -53,7 +53,7 @@ def _fields(rows: Iterable[tuple[Any, ...]]) -> Fields:
     return list(zip(*rows, strict=True))
 
 
-def rewrite(file: DataFile, target: Path, episodes: Iterable[Language] | None) -> Generator[int]:
+def write_frames(file: DataFile, target: Path, episodes: Iterable[Language] | None) -> Generator[int]:
     """Copy `file` with the language of `episodes`, or without the columns. Yields each episode once it is written."""
     kept = [field for field in file.schema if field.name not in LANGUAGE_COLUMNS]
     fed, stored = (
