@@ -1,6 +1,7 @@
 """Generated datasets of any size, labelled as densely as LeRobot's annotation pipeline labels them."""
 
 import json
+import os
 import random
 import shutil
 from dataclasses import dataclass, replace
@@ -41,6 +42,7 @@ class Workload:
     def write(self, root: Path) -> Path:
         """Record one episode with LeRobot, then repeat its frames with new labels each time."""
         datasets.disable_progress_bars()
+        os.environ.setdefault("SVT_LOG", "1")  # The video encoder's banner would split the tables.
         shutil.rmtree(root, ignore_errors=True)
         self._record(root)
         first = root / "data/chunk-000/file-000.parquet"

@@ -172,10 +172,20 @@ def test_bad_labels_stop_the_run_before_the_model_is_built(root, tmp_path, caplo
     assert "Creating policy" not in caplog.text
 
 
-def test_missing_labels_fall_back(root, tmp_path):
-    empty = annotate(shutil.copytree(root, tmp_path / "data"))
-    [records], _ = train(tmp_path / "log", *arguments(empty, tmp_path / "out", PROBE, "--recipe=subtask"))
-    assert {task for _, task in seen(records)} == {TASK}
+@pytest.mark.parametrize(
+    "labels, tasks, says",
+    [
+        ({}, {TASK}, "still expects `task` to be the plain task"),
+        ({1: [row("subtask", "a", 0.0)]}, {TASK, "a"}, "(branch 'low_level_execution') or the plain task"),
+    ],
+)
+def test_missing_labels_fall_back(root, tmp_path, caplog, labels, tasks, says):
+    data = annotate(shutil.copytree(root, tmp_path / "data"), labels)
+    flags = arguments(data, tmp_path / "out", PROBE, "--recipe=subtask", "--steps=11")
+    with caplog.at_level(logging.INFO):
+        [records], _ = train(tmp_path / "log", *flags)
+    assert {task for _, task in seen(records)} == tasks
+    assert says in caplog.text
 
 
 def test_lists_that_fool_the_metadata_stop_the_run(root, tmp_path, monkeypatch):

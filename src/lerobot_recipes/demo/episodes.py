@@ -130,7 +130,9 @@ def create(root: Path, size: tuple[int, int], joints: list[str]) -> LeRobotDatas
     image = {"dtype": "image", "shape": (*size, 3), "names": ["height", "width", "channels"]}
     vector = {"dtype": "float32", "shape": (len(joints),), "names": joints}
     features = {TOP: image, WRIST: dict(image), "observation.state": vector, "action": dict(vector)}
-    return LeRobotDataset.create("local/demo", FPS, features=features, root=root, use_videos=False, video_backend="pyav")
+    return LeRobotDataset.create(
+        "local/demo", FPS, features=features, root=root, use_videos=False, video_backend="pyav"
+    )
 
 
 def generate(root: Path, episodes: int, size: tuple[int, int] = (192, 256)) -> int:

@@ -9,8 +9,10 @@ from typing import Any
 from lerobot.configs import parser
 from lerobot.configs.train import TrainPipelineConfig
 from lerobot.datasets.recipe import RecipeError
-from lerobot.datasets.recipe_renderer import Renderer, action_text
+from lerobot.datasets.recipe_renderer import FALLBACK, action_text
 
+from ..checking import Report
+from ..checking.branches import label
 from ..seam import TrainScript
 from ..terminal import printable
 from .config import RecipeTrainConfig
@@ -30,8 +32,8 @@ def attach(module: ModuleType) -> None:
             raise RecipeError("A remote job's image lacks lerobot-recipes. Run with --recipe where it is installed.")
         with closing(RecipeData()) as data, script.data(data.datasets, data.loaders):
             script.run(cfg)
-        if cfg.renderer.supervision == "action":
-            logger.info(_expected_prompts(cfg.renderer))
+        if cfg.renderer.supervision == "action" and data.checked:
+            logger.info(_expected_prompts(cfg, data.report))
 
     def train(cfg: Any = None) -> None:
         if isinstance(cfg, TrainPipelineConfig):
@@ -45,12 +47,18 @@ def attach(module: ModuleType) -> None:
     script.replace_entry(train)
 
 
-def _expected_prompts(renderer: Renderer) -> str:
+def _expected_prompts(cfg: RecipeTrainConfig, report: Report | None) -> str:
+    """The prompts that were trained on. Without a report, those that may have been."""
     prompts = []
-    for branch in renderer.branches:
-        placeholders = {binding.name: f"${{{binding.name}}}" for binding in branch.bindings}
-        prompts.append(f"{action_text(branch.turns, placeholders)!r} (branch {branch.name!r})")
+    for branch in cfg.renderer.branches:
+        if report is None or report.branches[label(branch)].applies:
+            placeholders = {binding.name: f"${{{binding.name}}}" for binding in branch.bindings}
+            prompts.append(f"{action_text(branch.turns, placeholders)!r} (branch {branch.name!r})")
+    if not prompts:
+        return "No branch applied to any frame, so this policy still expects `task` to be the plain task."
+    if report is None or (report.branches[FALLBACK].chosen and cfg.recipe_sampling != "balanced"):
+        prompts.append("the plain task (frames where no branch applied)")
     return (
         f"This policy now expects `task` to be {' or '.join(prompts)}. "
-        "lerobot_recipes.Prompts.from_checkpoint(folder).action_prompt(...) builds it."
+        "lerobot_recipes.Prompts.from_checkpoint(folder).action_prompt(...) builds a branch's prompt."
     )

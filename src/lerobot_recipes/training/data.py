@@ -37,6 +37,10 @@ class RecipeData:
 
     def __init__(self) -> None:
         self._verifier: _Verifier | None = None
+        self.checked = False
+        """Whether this is the main rank, which checks the labels."""
+        self.report: Report | None = None
+        """What the main rank found on the training set, if it could read all of it."""
 
     def close(self) -> None:
         if self._verifier:
@@ -54,6 +58,7 @@ class RecipeData:
         if not is_main_process():
             return frames if streamed else RecipeDataset.over(frames, renderer, training, language_of(frames))
 
+        self.checked = True
         audit = Audit(Report(), meta.features, meta.fps, has_recipe=True)
         index: LanguageIndex | None
         if streamed:
@@ -74,6 +79,7 @@ class RecipeData:
             raise RecipeError(f"The recipe cannot train on {what}: {audit.report}")
         if training:
             logger.info(f"The recipe on {what}: {audit.report}")
+            self.report = None if streamed else audit.report
             if index.skimmed:
                 self._verifier = _Verifier(dataset)
         return dataset
