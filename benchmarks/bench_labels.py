@@ -20,7 +20,7 @@ from lerobot.annotations.steerable_pipeline.writer import LanguageColumnsWriter,
 from .harness import isolated, peak_mb, table
 from .workload import CAMERAS, FPS, LONG, USUAL
 
-WORKLOADS = {"usual": USUAL, "long": LONG, "usual x 10": replace(USUAL, episodes=10 * USUAL.episodes)}
+WORKLOADS = {"usual": USUAL, "long": LONG, "usual x10": replace(USUAL, episodes=10 * USUAL.episodes)}
 TRIES = 3
 
 

@@ -5,7 +5,7 @@ import os
 import pickle
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -104,7 +104,7 @@ def _per_draw(make: Callable[[], Any]) -> float:
     return seconds / draws * 1e6
 
 
-def _best(runs: list[dict[str, float]]) -> dict[str, float]:
+def _best(runs: Sequence[dict[str, float]]) -> dict[str, float]:
     return {key: min(run[key] for run in runs) for key in runs[0]}
 
 
@@ -117,12 +117,12 @@ def main() -> None:
             if os.environ.get("WORKLOAD", name) != name:
                 continue
             plain, labelled = workload.plain().write(folder / "plain"), workload.write(folder / "labelled")
-            stock = isolated(measure, "stock", labelled, warm_up, stock=True)
+            runs = (("plain", plain), ("stock", labelled), ("ours", labelled))
             rounds = [
-                (isolated(measure, "plain", plain, warm_up, stock=True), isolated(measure, "ours", labelled, warm_up))
-                for _ in range(ROUNDS if workload in (USUAL, LONG) else 1)
+                [isolated(measure, who, root, warm_up, stock=who != "ours") for who, root in runs]
+                for _ in range(ROUNDS if workload.episodes < 1000 else 1)
             ]
-            results[name] = _best([floor for floor, _ in rounds]), stock, _best([ours for _, ours in rounds])
+            results[name] = [_best(figures) for figures in zip(*rounds, strict=True)]
 
     def rows(*cells: str) -> list[list[str]]:
         """Each cell is a format, over the figures and the ratios between them."""

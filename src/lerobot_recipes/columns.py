@@ -83,7 +83,7 @@ def from_table(table: pa.Table) -> Chunk:
 
 def _read_file(file: pq.ParquetFile, path: Path, wanted: np.ndarray | None, exact: bool) -> Iterator[Chunk]:
     meta, names = file.metadata, file.schema_arrow.names
-    frames = file.read([*FRAME_COLUMNS])
+    frames = file.read([*FRAME_COLUMNS], use_threads=False)
     episode = frames["episode_index"].to_numpy()
     selected = np.ones(len(episode), bool) if wanted is None else np.isin(episode, wanted)
     bounds = np.cumsum([0, *(meta.row_group(group).num_rows for group in range(meta.num_row_groups))])
@@ -95,7 +95,7 @@ def _read_file(file: pq.ParquetFile, path: Path, wanted: np.ndarray | None, exac
             leaves[leaf] = "tool_calls" if "tool_calls" in parts else parts[-1]
 
     sizes = [meta.row_group(g).column(min(leaves)).num_values for g in range(meta.num_row_groups) if leaves]
-    skim = not exact and sum(sizes) >= SMALL_FILE
+    skim = bool(leaves) and not exact and sum(sizes) >= SMALL_FILE
 
     chunks: list[list[int]] = []
     for group, span in spans.items():
@@ -104,22 +104,24 @@ def _read_file(file: pq.ParquetFile, path: Path, wanted: np.ndarray | None, exac
             chunks.append([])
         chunks[-1].append(group)
     for groups in chunks:
-        runs: dict[int, Rows] = {}
-        for group in groups if leaves and skim else ():
-            if sizes[group] >= SMALL_GROUP and np.ptp(episode[spans[group]]) == 0:
-                first = next(file.iter_batches(1, [group], [LANGUAGE_PERSISTENT], use_threads=False))[0]
-                rows = flatten(first)[0].to_pylist()
-                if _repeats(path, meta.row_group(group), leaves, rows):
-                    runs[spans[group][0]] = rows
+        large = [g for g in groups if skim and sizes[g] >= SMALL_GROUP and np.ptp(episode[spans[g]]) == 0]
+        firsts = [next(file.iter_batches(1, [group], [LANGUAGE_PERSISTENT], use_threads=False))[0] for group in large]
+        runs = {
+            spans[group][0]: rows
+            for group, rows in zip(large, _decode(pa.concat_arrays(firsts)) if firsts else (), strict=True)
+            if _repeats(path, meta.row_group(group), leaves, rows)
+        }
         skimmed = bool(runs)
         if unread := [group for group in groups if leaves and spans[group][0] not in runs]:
             rest = np.concatenate([spans[group] for group in unread])
             runs |= _compare(_lists(file, path, unread, sum(sizes[g] for g in unread), len(rest)), rest, episode)
 
         positions = np.concatenate([spans[group] for group in groups])
-        table = frames.take(positions)
+        whole = positions[-1] - positions[0] + 1 == len(positions)
+        table = frames.slice(positions[0], len(positions)) if whole else frames.take(positions)
         if LANGUAGE_EVENTS in names:
-            table = table.append_column(LANGUAGE_EVENTS, file.read_row_groups(groups, [LANGUAGE_EVENTS])[0])
+            events = file.read_row_groups(groups, [LANGUAGE_EVENTS], use_threads=False)
+            table = table.append_column(LANGUAGE_EVENTS, events[0])
         chunk = _chunk(table, positions, runs, None if wanted is None else selected[positions])
         chunk.skimmed = skimmed
         yield chunk
@@ -158,6 +160,13 @@ def _chunk(table: pa.Table, positions: np.ndarray, runs: dict[int, Rows], keep: 
     return Chunk(index, episode, frame, task, timestamp.astype(np.float32), run, persistent, events)
 
 
+def _decode(lists: pa.Array) -> list[Rows]:
+    """The rows of each list."""
+    rows, parents = flatten(lists)
+    flat = rows.to_pylist()
+    return [flat[a:b] for a, b in pairwise(np.searchsorted(parents, np.arange(len(lists) + 1)).tolist())]
+
+
 def _key(rows: Rows) -> frozenset[str]:
     """Equal for lists that hold the same rows in any order."""
     return frozenset(map(repr, rows))
@@ -177,11 +186,8 @@ def _compare(batches: Iterable[pa.Array], positions: np.ndarray, episode: np.nda
             firsts.append(a)
             if not lists[a : b - 1].equals(lists[a + 1 : b]):
                 firsts += [n for n in range(a + 1, b) if not lists[n - 1 : n].equals(lists[n : n + 1])]
-        taken, parents = flatten(lists.take(firsts))
-        flat = taken.to_pylist()
-        edges = np.searchsorted(parents, np.arange(len(firsts) + 1)).tolist()
-        for (first, after), (a, b) in zip(pairwise([*firsts, len(lists)]), pairwise(edges), strict=True):
-            position, rows = here[first], flat[a:b]
+        for (first, after), rows in zip(pairwise([*firsts, len(lists)]), _decode(lists.take(firsts)), strict=True):
+            position = here[first]
             follows = position == last_position + 1 and episode[position] == episode[last_position]
             if not (follows and _key(rows) == _key(last_rows)):
                 runs[position] = last_rows = rows

@@ -26,7 +26,7 @@ from lerobot.utils.utils import SuppressProgressBars
 from .source import data_files
 
 EPISODE_LANGUAGE = "episode_language"
-BATCH_BYTES = 2**23
+BATCH_BYTES = 2**21
 
 
 def _without_language(features: datasets.Features) -> datasets.Features:
@@ -47,10 +47,11 @@ class FrameTables(Parquet):
         columns, subset = self.config.columns, self.config.filters
         for shard, path in enumerate(files):
             groups = next(pyarrow.dataset.dataset(path).get_fragments()).subset(subset) if subset is not None else None
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(path, pre_buffer=False) as file:
                 rows = max(1, file.metadata.num_rows * BATCH_BYTES // os.path.getsize(path))
                 wanted = None if groups is None else [group.id for group in groups.row_groups]
-                for n, batch in enumerate(file.iter_batches(rows, wanted, columns) if wanted != [] else ()):
+                batches = file.iter_batches(rows, wanted, columns, use_threads=False) if wanted != [] else ()
+                for n, batch in enumerate(batches):
                     table = pa.table(batch)
                     yield Key(shard, n), self._cast_table(table if subset is None else table.filter(subset))
 
