@@ -30,10 +30,10 @@ def start_up(root: str, warm_up: str) -> dict[str, float]:
     RecipeDataset("local/bench", RECIPE, root=warm_up, video_backend="pyav")
     opening, dataset = cpu(lambda: RecipeDataset("local/bench", RECIPE, root=root, video_backend="pyav"))
     audit = Audit(Report(), dataset.features, dataset.fps, has_recipe=True)
-    reading = cpu(lambda: sum(map(len, language_of(dataset))))[0]
-    auditing = cpu(lambda: sum(map(len, audit.watch(language_of(dataset)))))[0]
+    chunks = list(language_of(dataset))
+    auditing = cpu(lambda: list(audit.watch(chunks)))[0]
     counting = cpu(lambda: BranchCheck(audit, dataset.renderer, dataset.language).run())[0]
-    return {"open": opening, "check": auditing - reading + counting}
+    return {"open": opening, "check": auditing + counting}
 
 
 def command(*arguments: object) -> float:

@@ -18,10 +18,13 @@ from .recipe_turns import Calls, Texts, Turn, conversation, kept
 Sample = dict[str, Any]
 Supervision = Literal["any", "text", "action"]
 FALLBACK = "task"
+_BLAKE = blake2b(digest_size=8)
 
 
 def digest(salt: bytes, index: int) -> bytes:
-    return blake2b(b"%b%d" % (salt, index), digest_size=8).digest()
+    state = _BLAKE.copy()  # Quicker than a new one.
+    state.update(b"%b%d" % (salt, index))
+    return state.digest()
 
 
 def chance(salt: bytes, index: int) -> float:
